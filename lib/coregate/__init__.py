@@ -1,0 +1,7 @@
+"""A reproducible companion to the CoRe and IGATE prompt-tuning papers."""
+
+from coregate.classifier import PromptClassifier
+from coregate.data.tasks import Task, load_task
+from coregate.settings import Settings
+
+__all__ = ["PromptClassifier", "Settings", "Task", "load_task"]

@@ -1,0 +1,1 @@
+"""From benchmarks and tables to token ids, in the order that training sees them."""

@@ -1,0 +1,187 @@
+"""Tasks: the benchmarks from a folder or the hub, the bundled samples, and one's own rows."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import datasets
+import numpy as np
+from datasets import Dataset
+
+from coregate.checks import one_of
+from coregate.data.catalog import BENCHMARKS, SAMPLES
+from coregate.data.rows import Rows, as_rows, class_indices, texts
+from coregate.readers.originals import read_original
+from coregate.readers.tables import read_table
+
+SPLITS = ("train", "validation")
+_SAMPLES_DIR = Path(__file__).parent / "samples"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """Training and validation rows, whose `label` column indexes `labels`."""
+
+    name: str  # a partial copy of a benchmark carries its row count, as in "boolq@1933"
+    fields: tuple[str, ...]
+    labels: list[str]
+    splits: dict[str, Dataset]
+
+    @classmethod
+    def from_rows(
+        cls,
+        name: str,
+        train: Rows,
+        validation: Rows,
+        *,
+        fields: Sequence[str],
+        labels: Sequence[Any],
+        label_column: str = "label",
+    ) -> Self:
+        """A task from any rows. `labels` lists the values of `label_column`, in class order."""
+        splits = {}
+        for split, rows in zip(SPLITS, map(as_rows, (train, validation)), strict=True):
+            columns: dict[str, list[Any]] = {field: texts(rows, field) for field in fields}
+            columns["label"] = class_indices(rows, label_column, labels)
+            splits[split] = Dataset.from_dict(columns)
+        return cls(name, tuple(fields), [str(label) for label in labels], splits)
+
+    @property
+    def train(self) -> Dataset:
+        """The training rows."""
+        return self._split("train")
+
+    @property
+    def validation(self) -> Dataset:
+        """The rows to score: the official validation set, or AG News's test set."""
+        return self._split("validation")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the texts and labels, in order, whatever file format they came from."""
+        digest = hashlib.sha256()
+        for split in (self.train, self.validation):
+            columns = split.select_columns([*self.fields, "label"]).to_dict()
+            content = [[text.strip() for text in columns[field]] for field in self.fields]
+            digest.update(json.dumps([self.fields, content, columns["label"]]).encode())
+        return digest.hexdigest()[:16]
+
+    def holdout(self, rows: int) -> Self:
+        """The task with a fixed sample of its training rows in place of the validation set."""
+        if not 0 < rows < len(self.train):
+            raise ValueError(
+                f"Cannot hold out {rows} of {self.name}'s {len(self.train)} training rows."
+            )
+        held, kept = np.split(np.random.default_rng(0).permutation(len(self.train)), [rows])
+        parts = (self.train.select(sorted(kept)), self.train.select(sorted(held)))
+        return replace(self, splits=dict(zip(SPLITS, parts, strict=True)))
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{len(rows)} {split}" for split, rows in self.splits.items())
+        return f"Task({self.name!r}: {sizes}; fields {list(self.fields)}; labels {self.labels})"
+
+    def _split(self, split: str) -> Dataset:
+        if split not in self.splits:
+            raise ValueError(
+                f"This copy of {base_name(self.name)} has no {split} file. "
+                "Add it to the folder, or point data_dir at a complete download."
+            )
+        return self.splits[split]
+
+
+def base_name(name: str) -> str:
+    """The built-in task that `name` is, or is a partial copy of."""
+    return one_of("task", name.partition("@")[0] if isinstance(name, str) else name, _NAMES)
+
+
+_NAMES = [*BENCHMARKS, *SAMPLES]
+
+
+def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task:
+    """Load a built-in task from `data_dir`, else `$COREGATE_DATA`, else the Hugging Face hub.
+
+    A folder holds `<task>/<split>.jsonl.gz` files with the hub's columns, or an original GLUE or
+    SuperGLUE download. "sample-nli" and "sample-paraphrase" ship with the package; they never stand
+    in for a benchmark that cannot be found.
+    """
+    base = base_name(name)
+    if base in SAMPLES:
+        return _load_sample(base)
+    benchmark = BENCHMARKS[base]
+    folder = data_dir or os.environ.get("COREGATE_DATA")
+    splits = _from_folder(base, Path(folder).expanduser()) if folder else _from_hub(base)
+    splits = {split: _labelled(base, split, rows) for split, rows in splits.items()}
+
+    train, validation = (len(splits.get(split, ())) for split in SPLITS)
+    found = base
+    if (train, validation) != benchmark.rows:
+        found += f"@{train}" if validation == benchmark.rows[1] else f"@{train}+{validation}"
+    if name not in (base, found):
+        raise ValueError(
+            f"{name!r} was asked for, but the copy within reach is {found!r}. "
+            "Point data_dir at the other copy, or ask for this one."
+        )
+    return Task(found, benchmark.fields, list(benchmark.labels), splits)
+
+
+def _load_sample(name: str) -> Task:
+    fields, labels = SAMPLES[name]
+    rows = read_table(_SAMPLES_DIR / f"{name.removeprefix('sample-')}.tsv")
+    train, validation = ([row for row in rows if row["split"] == split] for split in SPLITS)
+    return Task.from_rows(name, train, validation, fields=fields, labels=labels)
+
+
+def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
+    benchmark = BENCHMARKS[name]
+    stems = {"train": ["train"], "validation": [benchmark.validation_split, "val", "dev"]}
+    folders = [root / name, root / benchmark.folder]
+    if root.name in (name, benchmark.folder):
+        folders.append(root)
+    splits = {}
+    for split in SPLITS:
+        candidates = (
+            folder / f"{stem}{suffix}"
+            for folder in folders
+            for suffix in (".jsonl.gz", ".jsonl", ".tsv", ".csv")
+            for stem in stems[split]
+        )
+        if path := next(filter(Path.is_file, candidates), None):
+            splits[split] = Dataset.from_list(read_original(name, path, benchmark.labels))
+    if not splits:
+        cause = f"holds no {name}/ or {benchmark.folder}/ data" if root.is_dir() else "is no folder"
+        raise ValueError(f"Cannot load {name}: {str(root)!r} {cause}. {_remedy(name)}")
+    return splits
+
+
+def _from_hub(name: str) -> dict[str, Dataset]:
+    benchmark = BENCHMARKS[name]
+    try:
+        loaded = datasets.load_dataset(*benchmark.hub)
+    except Exception as error:  # the hub client's errors share no narrower base
+        raise ValueError(
+            f"Cannot load {name}: no data folder is set, and {benchmark.hub[0]} could not be read "
+            f"from the Hugging Face hub ({type(error).__name__}). {_remedy(name)}"
+        ) from error
+    return {"train": loaded["train"], "validation": loaded[benchmark.validation_split]}
+
+
+def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
+    """The rows that have a class: -1 marks those on which SNLI's annotators did not agree."""
+    needed = [*BENCHMARKS[name].fields, "label"]
+    if missing := [column for column in needed if column not in rows.column_names]:
+        raise ValueError(f"{name}'s {split} rows lack the columns {missing}. {_remedy(name)}")
+    has_class = rows.with_format("numpy")["label"][:] >= 0
+    return rows if has_class.all() else rows.select(np.flatnonzero(has_class))
+
+
+def _remedy(name: str) -> str:
+    benchmark = BENCHMARKS[name]
+    return (
+        f"Download it from {benchmark.download}, then pass data_dir, or set COREGATE_DATA, "
+        f"to the folder that contains {benchmark.folder}/."
+    )

@@ -1,0 +1,85 @@
+"""The template language: literal text, `{column}`, `{soft}` and exactly one `{answer}`."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, Self
+
+Kind = Literal["literal", "field", "soft", "answer"]
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One part of a template. Each is tokenized alone."""
+
+    kind: Kind
+    text: str = ""  # a literal's text, or a field's column
+    space: bool = False  # whether a field takes over the space that stood before it
+
+
+@dataclass(frozen=True)
+class Template:
+    """A parsed template."""
+
+    pieces: tuple[Piece, ...]
+
+    @classmethod
+    def parse(cls, source: str) -> Self:
+        """Parse `source`. `{{` is a brace; `{column:answer}` is a column with a reserved name."""
+        if not isinstance(source, str):
+            raise ValueError(f"template must be text such as '{{text}}{{answer}}', not {source!r}.")
+        pieces: list[Piece] = []
+        literal = ""
+        for match in _TOKEN.finditer(source):
+            token = match.group()
+            if token in ("{", "}", "{}"):
+                raise ValueError(
+                    f"The template has a stray {token!r} at character {match.start() + 1}. "
+                    "Name a column inside braces, or double a brace to keep it as text."
+                )
+            if token in ("{{", "}}"):
+                literal += token[0]
+            elif not token.startswith("{"):
+                literal += token
+            else:
+                if text := literal.removesuffix(" "):
+                    pieces.append(Piece("literal", text))
+                pieces.append(_placeholder(token[1:-1], space=literal.endswith(" ")))
+                literal = ""
+        if literal:
+            pieces.append(Piece("literal", literal))
+
+        answers = sum(piece.kind == "answer" for piece in pieces)
+        if answers != 1:
+            raise ValueError(
+                f"The template needs exactly one {{answer}}, but {source!r} has {answers}."
+                + (" For a column called 'answer', write {column:answer}." if answers else "")
+            )
+        if not any(piece.kind == "field" for piece in pieces):
+            raise ValueError(f"The template {source!r} reads no column; add one, as in {{text}}.")
+        return cls(tuple(pieces))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the template reads, in order of first use."""
+        return list(dict.fromkeys(piece.text for piece in self.pieces if piece.kind == "field"))
+
+    @property
+    def soft_slots(self) -> int:
+        """The number of `{soft}` slots."""
+        return sum(piece.kind == "soft" for piece in self.pieces)
+
+
+def placeholder_for(column: str) -> str:
+    """The template text that reads `column`."""
+    reserved = column in ("soft", "answer") or column.startswith("column:")
+    return f"{{column:{column}}}" if reserved else f"{{{column}}}"
+
+
+def _placeholder(name: str, space: bool) -> Piece:
+    if name == "soft":
+        return Piece("soft")
+    if name == "answer":
+        return Piece("answer")
+    return Piece("field", name.removeprefix("column:"), space)

@@ -1,0 +1,1 @@
+"""The backbone, the prompts, and the packed forward pass that joins them."""

@@ -1,0 +1,99 @@
+"""Loading a frozen language model for the packed forward pass."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from coregate.models.attention import PACKED
+from coregate.quiet import quiet_loading
+
+# Each is tested against plain transformers. Others may bypass the attention interface, or add
+# sliding windows and logit scaling that the packed pass would silently leave out.
+ARCHITECTURES = ("gpt2", "gptj", "llama")
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """CUDA where there is one, for "auto"; otherwise the named device, if it can be used."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(f'Cannot use device={device!r} ({error}). Try "auto" or "cpu".') from error
+
+
+def resolve_precision(precision: str, device: torch.device) -> str:
+    """For "auto", bf16 where the hardware multiplies it natively. Emulating it is very slow."""
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        flags = torch.cpu.get_capabilities()
+        native = device.type == "cpu" and any(flags.get(f) for f in ("avx512_bf16", "amx_bf16"))
+    return "bf16" if native else "fp32"
+
+
+def load_backbone(name: str, precision: str, device: torch.device) -> tuple[Any, Any]:
+    """The frozen model, without dropout, and its tokenizer.
+
+    In bf16 only the blocks' matrices are cast. Embeddings, norms, the residual stream and the head
+    stay in fp32: GPT-2's logits lie near -100, where neighbouring bf16 values are 0.5 apart.
+    """
+    with quiet_loading():
+        config = _load(AutoConfig, name)
+        _check_architecture(name, config)
+        tokenizer = _load(AutoTokenizer, name)
+        model, report = _load(
+            AutoModelForCausalLM,
+            name,
+            config=config,
+            dtype=torch.float32,
+            attn_implementation=PACKED,
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        part = "LM head" if any("lm_head" in key for key in missing) else "complete set of weights"
+        raise ValueError(
+            f"{name!r} has no {part}: {', '.join(missing[:3])} would be random. "
+            "Use a checkpoint saved from a causal language model."
+        )
+    if not tokenizer("text", add_special_tokens=False)["input_ids"]:
+        raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
+
+    for module in list(model.base_model.modules()):
+        if isinstance(getattr(module, "act", None), NewGELUActivation):
+            module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
+        if precision == "bf16" and isinstance(module, nn.Linear | Conv1D):
+            module.to(torch.bfloat16)
+    return model.requires_grad_(False).eval().to(device), tokenizer
+
+
+def _load(auto: Any, name: str, **options: Any) -> Any:
+    try:
+        return auto.from_pretrained(name, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load the model {name!r}. Give a Hugging Face hub name that is within reach, "
+            f"or a folder written by save_pretrained. The cause: {error}"
+        ) from error
+
+
+def _check_architecture(name: str, config: Any) -> None:
+    if config.model_type in ARCHITECTURES:
+        return
+    saved_as = (config.architectures or [config.model_type])[0]
+    if saved_as.endswith("ForMaskedLM"):
+        cause = "is a masked language model"
+    elif saved_as.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+        cause = f"has the unsupported architecture {config.model_type!r}"
+    else:
+        cause = f"has no LM head (it was saved as {saved_as})"
+    raise ValueError(
+        f"{name!r} {cause}. Use a causal language model of type {', '.join(ARCHITECTURES)}, "
+        "such as 'openai-community/gpt2'."
+    )

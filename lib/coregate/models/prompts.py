@@ -1,0 +1,90 @@
+"""The three prompt methods of CoRe Section 4. Each module takes no input and returns P vectors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+VOCABULARY_SAMPLE = 5000
+PREFIX_HIDDEN = 512
+
+
+class Softprompt(nn.Module):
+    """Lester et al. (2021): free vectors, which start as the embeddings of sampled common words."""
+
+    def __init__(self, slots: int, embeddings: Tensor) -> None:
+        super().__init__()
+        common = embeddings[:VOCABULARY_SAMPLE].detach()
+        chosen = torch.multinomial(torch.ones(len(common)), slots, replacement=slots > len(common))
+        self.vectors = nn.Parameter(common[chosen].float().cpu())
+
+    def forward(self) -> Tensor:
+        return self.vectors  # (P, D)
+
+
+class PTuning(nn.Module):
+    """Liu et al. (2021), for a frozen model: table, two-layer BiLSTM, two-layer perceptron."""
+
+    def __init__(self, slots: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(slots, width))
+        self.lstm = nn.LSTM(width, width // 2, num_layers=2, bidirectional=True)
+        self.mlp = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+
+    def forward(self) -> Tensor:
+        return self.mlp(self.lstm(self.table)[0])  # (P, D)
+
+
+class Prefix(nn.Module):
+    """Li and Liang (2021): a key and a value for every layer, from a table and a perceptron.
+
+    In a rotary model the keys are not rotated, like keys handed over in a cache.
+    """
+
+    def __init__(self, slots: int, config: Any) -> None:
+        super().__init__()
+        width, heads = config.hidden_size, config.num_attention_heads
+        self.shape = torch.Size(
+            (
+                config.num_hidden_layers,
+                2,
+                getattr(config, "num_key_value_heads", heads),
+                getattr(config, "head_dim", width // heads),
+            )
+        )
+        self.table = nn.Parameter(torch.randn(slots, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, PREFIX_HIDDEN), nn.Tanh(), nn.Linear(PREFIX_HIDDEN, self.shape.numel())
+        )
+
+    def forward(self) -> Tensor:
+        return self.mlp(self.table).unflatten(1, self.shape)  # (P, layers, 2, heads, head width)
+
+
+class NoPrompt(nn.Module):
+    """A template of text alone."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.vectors = nn.Buffer(torch.zeros(0, width), persistent=False)
+
+    def forward(self) -> Tensor:
+        return self.vectors  # (0, D)
+
+
+def build_prompt(method: str, slots: int, backbone: Any, seed: int) -> nn.Module:
+    """A new fp32 prompt, the same on every device, drawn without disturbing the caller's seed."""
+    width = backbone.config.hidden_size
+    prompt: nn.Module
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        match method:
+            case "softprompt":
+                prompt = Softprompt(slots, backbone.get_input_embeddings().weight)
+            case "p-tuning":
+                prompt = PTuning(slots, width)
+            case "prefix":
+                prompt = Prefix(slots, backbone.config)
+            case _:
+                prompt = NoPrompt(width)
+    return prompt.to(backbone.device)

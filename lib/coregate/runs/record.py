@@ -1,0 +1,69 @@
+"""One finished run or measurement. docs/records.md describes the format."""
+
+import base64
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coregate.classifier import PromptClassifier
+from coregate.settings import Settings
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Record:
+    """The content of one record file. A measurement has no predictions, labels or history."""
+
+    format: int
+    kind: str
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    data: dict[str, Any]
+    provenance: dict[str, Any]
+    predictions: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    probes: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Record({self.kind} on {self.data['name']})"
+
+    @property
+    def settings(self) -> Settings:
+        """A run's settings."""
+        return Settings.from_json(self.config["settings"])
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the run gave one class for every row."""
+        return len(set(self.predictions)) == 1
+
+    def classifier(self, **options: Any) -> PromptClassifier:
+        """A Softprompt or P-tuning run, ready to score again from its stored prompt vectors.
+
+        P-tuning's encoder is not kept, only its output, so both come back as a softprompt.
+        `options` are further arguments of `PromptClassifier`, such as `device`.
+        """
+        if "prompt" not in self.probes:
+            raise ValueError(
+                "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them."
+            )
+        model = PromptClassifier(**vars(self.settings) | {"prompt": "softprompt"} | options)
+        model.prompt.load_state_dict({"vectors": tensor_from_json(self.probes["prompt"])})
+        return model
+
+
+def tensor_to_json(tensor: Tensor) -> dict[str, Any]:
+    """An fp32 tensor, exactly and compactly."""
+    raw = tensor.detach().cpu().numpy().astype("<f4").tobytes()
+    return {"shape": list(tensor.shape), "float32_base64": base64.b64encode(raw).decode()}
+
+
+def tensor_from_json(stored: dict[str, Any]) -> Tensor:
+    """The inverse of `tensor_to_json`."""
+    values = np.frombuffer(base64.b64decode(stored["float32_base64"]), "<f4")
+    return torch.tensor(values).view(stored["shape"])

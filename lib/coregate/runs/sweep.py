@@ -1,0 +1,79 @@
+"""Ask for a grid: get what is recorded, make the rest, and hear how many of each there were."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from coregate.data.tasks import Task, load_task
+from coregate.models.backbone import resolve_device
+from coregate.runs.jobs import Job
+from coregate.runs.record import Record
+from coregate.runs.store import RunStore
+
+
+def sweep(
+    jobs: Sequence[Job],
+    runs_dir: str | os.PathLike[str],
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
+    retrain: bool = False,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+) -> list[Record]:
+    """One record for each job, in order. Each is written as soon as it is finished.
+
+    Data is needed only for jobs without a record, and all of it is loaded and checked first.
+    `retrain` does every job afresh, prints how it differs from its record, and returns the fresh
+    result. The record on disk stays as it is.
+    """
+    store, target = RunStore(runs_dir), resolve_device(device)
+    keys = [job.key for job in jobs]
+    unique = dict(zip(keys, jobs, strict=True))
+    records = {key: record for key, job in unique.items() if (record := store.get(job))}
+    pending = {key: job for key, job in unique.items() if retrain or key not in records}
+
+    tasks = {t: _load(t, data_dir) for t in dict.fromkeys(job.task for job in pending.values())}
+    for job in pending.values():
+        job.check(tasks[job.task])
+    if pending.keys() - records.keys():
+        store.check_writable()
+    print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
+
+    for key, job in tqdm(pending.items(), "Sweep", unit="run", disable=not (progress and pending)):
+        fresh = job.execute(tasks[job.task], target, progress)
+        if key in records:
+            tqdm.write(f"{job.name}: {difference(fresh, records[key])}")
+        else:
+            store.put(job, fresh)
+        records[key] = fresh
+    return [records[key] for key in keys]
+
+
+def difference(fresh: Record, recorded: Record) -> str:
+    """How a job done again differs from its record."""
+    if fresh.data["fingerprint"] != recorded.data["fingerprint"]:
+        return "not comparable, because the record was made from other data of the same name"
+    if fresh.kind == "measurement":
+        changed = [name for name, x in fresh.metrics.items() if x != recorded.metrics.get(name)]
+        return f"differs from its record in {', '.join(changed)}" if changed else "as recorded"
+    now, then = fresh.metrics["accuracy"], recorded.metrics["accuracy"]
+    changed_rows = np.not_equal(fresh.predictions, recorded.predictions)
+    return (
+        f"accuracy {now:.2f}, recorded {then:.2f} ({now - then:+.2f}); "
+        f"{changed_rows.sum()} of {len(changed_rows)} predictions differ"
+    )
+
+
+def _load(source: str | Task, data_dir: str | os.PathLike[str] | None) -> Task:
+    if isinstance(source, Task):
+        return source
+    task = load_task(source, data_dir)
+    if task.name != source:
+        raise ValueError(
+            f"The copy of {source} within reach is partial: {task!r}. Get the complete data, or "
+            f"ask for the task {task.name!r}, whose records are kept apart."
+        )
+    return task

@@ -1,0 +1,139 @@
+"""Everything that decides what a classifier learns, checked before any model is loaded."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from coregate.checks import one_of, positive_number, whole_number
+from coregate.data.samplers import SAMPLINGS
+from coregate.data.template import Template
+
+Label = str | int | float | bool
+
+PROMPTS = ("softprompt", "p-tuning", "prefix", "none")
+PRECISIONS = ("auto", "fp32", "bf16")
+DEFAULT_EPOCHS = 30  # CoRe Appendix B, for the small tasks
+DEFAULT_RATES = {"softprompt": 2e-2, "p-tuning": 4e-4, "prefix": 2e-4}  # CoRe Table 6, GPT2-XL
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `PromptClassifier` that affect its results; they are described there.
+
+    Run records are keyed by the settings that differ from these defaults. So a new setting may be
+    added freely, but a default must never change.
+    """
+
+    model: str
+    template: str
+    label_words: Mapping[Any, str]
+    label_column: str = "label"
+    prompt: str = "p-tuning"
+    prefix_length: int = 5
+    sequence_size: int = 1
+    sampling: str = "standard"
+    similarity_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    epochs: int | None = None
+    steps: int | None = None
+    eval_every: int | None = None
+    batch_size: int = 32
+    learning_rate: float | None = None
+    max_length: int = 256
+    seed: int = 0
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, value in self._plain_values().items():
+            object.__setattr__(self, name, value)
+        one_of("prompt", self.prompt, PROMPTS)
+        one_of("sampling", self.sampling, SAMPLINGS)
+        one_of("precision", self.precision, PRECISIONS)
+        self._check_template()
+        if self.epochs is not None and self.steps is not None:
+            raise ValueError("Both epochs and steps are set; give one of them.")
+        if self.sequence_size > self.batch_size:
+            raise ValueError(
+                f"sequence_size={self.sequence_size} is more than batch_size={self.batch_size}; "
+                "raise batch_size or pack fewer examples."
+            )
+        if self.sampling != "standard" and self.sequence_size != 2:
+            raise ValueError(
+                f"sampling={self.sampling!r} chooses pairs, so it needs sequence_size=2, "
+                f"not {self.sequence_size}."
+            )
+
+    def _plain_values(self) -> dict[str, Any]:
+        """Checked values as built-in types: a NumPy seed or a Path must give the same record."""
+        values: dict[str, Any] = {"label_words": _label_words(self.label_words)}
+        for name in ("model", "similarity_model"):
+            value = getattr(self, name)
+            if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+                raise ValueError(f"{name} must be a hub name or a folder, not {value!r}.")
+            values[name] = os.fspath(value)
+        for name in ("prefix_length", "sequence_size", "batch_size", "max_length"):
+            values[name] = whole_number(name, getattr(self, name))
+        for name in ("epochs", "steps", "eval_every"):
+            if getattr(self, name) is not None:
+                values[name] = whole_number(name, getattr(self, name))
+        if self.learning_rate is not None:
+            values["learning_rate"] = positive_number("learning_rate", self.learning_rate)
+        values["seed"] = whole_number("seed", self.seed, minimum=0)
+        return values
+
+    def _check_template(self) -> None:
+        template = Template.parse(self.template)
+        fills_slots = self.prompt in ("softprompt", "p-tuning")
+        if fills_slots and not template.soft_slots:
+            raise ValueError(
+                f"prompt={self.prompt!r} has nothing to train: the template has no {{soft}}. "
+                'Add one, or use prompt="prefix" or "none".'
+            )
+        if template.soft_slots and not fills_slots:
+            raise ValueError(
+                f"prompt={self.prompt!r} cannot fill the template's {{soft}} slots. "
+                'Remove them, or use prompt="softprompt" or "p-tuning".'
+            )
+        if self.label_column in template.columns:
+            raise ValueError(
+                f"The template shows the label column {self.label_column!r} to the model. "
+                "Use {answer} where the label belongs."
+            )
+
+    def steps_for(self, rows: int) -> int:
+        """The number of optimizer steps on a training set of this size."""
+        return self.steps or (self.epochs or DEFAULT_EPOCHS) * -(-rows // self.batch_size)
+
+    def to_json(self, *, defaults: bool = True) -> dict[str, Any]:
+        """The settings as JSON values, with or without those left at their default."""
+        values = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if defaults or getattr(self, field.name) != field.default
+        }
+        # Pairs keep the order of the classes and the type of the labels; a JSON object does not.
+        return values | {"label_words": [list(pair) for pair in self.label_words.items()]}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """The inverse of `to_json`."""
+        return cls(**{**values, "label_words": dict(values["label_words"])})
+
+
+def _label_words(label_words: Any) -> dict[Label, str]:
+    if not isinstance(label_words, Mapping) or len(label_words) < 2:
+        raise ValueError(
+            "label_words must map at least two labels to words, as in {0: 'no', 1: 'yes'}, "
+            f"not {label_words!r}."
+        )
+    words = {}
+    for label, word in label_words.items():
+        if not isinstance(word, str) or not word.strip():
+            raise ValueError(
+                f"The word for label {label!r} must be text, not {word!r}. "
+                "In YAML, put quotes around yes and no."
+            )
+        words[label.item() if isinstance(label, np.generic) else label] = word.strip()
+    return words
