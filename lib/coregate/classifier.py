@@ -1,9 +1,8 @@
 """The public face: rows -> template -> token ids and slots -> backbone -> label-word scores."""
 
-import heapq
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import pandas as pd
@@ -13,19 +12,19 @@ from tqdm import tqdm
 
 from coregate.checks import whole_number
 from coregate.data import samplers
-from coregate.data.encoding import Encoder, Example
+from coregate.data.encoding import Encoder, TruncationWarning
 from coregate.data.rows import Row, Rows, as_rows
-from coregate.data.template import Template
 from coregate.display import SequenceView
 from coregate.models import packing
-from coregate.models.backbone import load_backbone, resolve_device, resolve_precision
+from coregate.models.backbone import inspect_model, load_backbone, resolve_device, resolve_precision
+from coregate.models.packing import Example
 from coregate.models.prompts import build_prompt
 from coregate.models.scoring import answer_scores
 from coregate.settings import DEFAULT_RATES, Settings
 from coregate.training.loop import train as run_loop
 
 # Tokens in one forward pass: enough to keep the matrix products at full rate, and no more.
-CPU_TOKEN_BUDGET = 768
+CPU_TOKEN_BUDGET = 512
 GPU_TOKEN_BUDGET = 4096
 
 
@@ -87,11 +86,6 @@ class PromptClassifier:
         arguments = locals()
         self.settings = Settings(**{name: arguments[name] for name in Settings.__annotations__})
         self.labels = list(self.settings.label_words)
-        self.template = Template.parse(template)
-        if self.template.pieces[-1].kind != "answer":
-            raise ValueError(
-                f"A causal model answers at the end, so {template!r} must end with {{answer}}."
-            )
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
         if token_budget is None:
@@ -101,19 +95,11 @@ class PromptClassifier:
         self.history: list[dict[str, Any]] = []
         self.batches: list[list[int]] = []
 
-        self.backbone, self.tokenizer = load_backbone(
-            self.settings.model, self.precision, self.device
-        )
-        self._prefix_length = self.settings.prefix_length if prompt == "prefix" else 0
-        slots = self._prefix_length or self.template.soft_slots
+        config, self.tokenizer = inspect_model(self.settings.model)
+        self.encoder = Encoder(self.settings, self.tokenizer, config.max_position_embeddings)
+        self.backbone = load_backbone(self.settings.model, config, self.precision, self.device)
+        slots = self.encoder.prefix_length or self.encoder.template.soft_slots
         self.prompt = build_prompt(prompt, slots, self.backbone, self.settings.seed)
-        self.encoder = Encoder(
-            self.tokenizer,
-            self.template,
-            self.settings.label_words,
-            self.settings.max_length,
-            self._prefix_length,
-        )
 
     def fit(self, train: Rows, dev: Rows | None = None) -> Self:
         """Train the prompt from where it stands. With `dev`, keep the best checkpoint on it.
@@ -123,9 +109,7 @@ class PromptClassifier:
         settings = self.settings
         rows = as_rows(train)
         examples = self._training_examples(rows, "train")
-        # Any examples may meet in some epoch, so the longest ones must fit together.
-        longest = heapq.nlargest(settings.sequence_size, examples, key=self._length)
-        self._check_positions([longest])
+        self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
         dev_examples = None if dev is None else self._training_examples(as_rows(dev), "dev")
 
         def dev_accuracy() -> float:
@@ -137,7 +121,7 @@ class PromptClassifier:
         embeddings = None
         if settings.sampling != "standard":
             embeddings = samplers.embed(
-                rows, self.template.columns, settings.similarity_model, str(self.device)
+                rows, self.encoder.template.columns, settings.similarity_model, str(self.device)
             )
         steps = settings.steps_for(len(rows))
         self.batches = list(
@@ -178,22 +162,28 @@ class PromptClassifier:
         """The sequences that these rows make: packed, if they have labels, as in training."""
         listed = as_rows(rows)
         labelled = all(self.settings.label_column in row for row in listed)
-        examples = self.encoder.encode(listed, self.settings.label_column if labelled else None)
+        examples = self.encoder.encode(listed, labelled=labelled)
         groups = self._groups(examples) if labelled else [[example] for example in examples]
-        return SequenceView.of(groups, self.encoder, self._prefix_length)
+        return SequenceView.of(groups, self.encoder)
 
     def _backward(self, examples: Sequence[Example]) -> float:
+        if self.backbone.is_activation_checkpointing:
+            raise ValueError(
+                "The packed pass does not support gradient checkpointing. Turn it off on the "
+                "backbone, and lower token_budget to save memory."
+            )
         groups = self._groups(examples)
-        self._check_positions(groups)
+        for group in groups:
+            self.encoder.check_fits(group, len(group))
         sequences = [
-            packing.training_sequence(group, self.encoder.answers, self._prefix_length)
+            packing.training_sequence(group, self.encoder.answers, self.encoder.prefix_length)
             for group in groups
         ]
         # The prompt's encoder runs once each way, however many passes the batch needs.
         encoded = self.prompt()
         vectors = encoded.detach().requires_grad_()
         total = torch.zeros((), device=self.device)
-        for batch in self._passes(iter(sequences)):
+        for batch in self._passes(sequences):
             scores = answer_scores(self.backbone, vectors, batch, self.precision)
             loss = -scores.sum() / len(examples)
             loss.backward()
@@ -205,7 +195,7 @@ class PromptClassifier:
     def _scores(self, examples: Sequence[Example]) -> Tensor:
         """Each label word's log-probability after each example: (rows, labels)."""
         sequences = (
-            packing.scoring_sequence(example, self.encoder.answers, self._prefix_length)
+            packing.scoring_sequence(example, self.encoder.answers, self.encoder.prefix_length)
             for example in tqdm(
                 examples, "Predicting", unit="row", leave=False, delay=2, disable=not self.progress
             )
@@ -219,9 +209,9 @@ class PromptClassifier:
             raise FloatingPointError("The model gave non-finite scores; its prompt has diverged.")
         return table
 
-    def _passes(self, sequences: Iterator[packing.TokenSequence]) -> Iterator[packing.Batch]:
+    def _passes(self, sequences: Iterable[packing.TokenSequence]) -> Iterator[packing.Batch]:
         for group in packing.within_budget(sequences, self.token_budget):
-            yield packing.collate(group, self._prefix_length > 0, self.device)
+            yield packing.collate(group, self.encoder.prefix_length > 0, self.device)
 
     def _groups(self, examples: Sequence[Example]) -> list[Sequence[Example]]:
         size = self.settings.sequence_size
@@ -232,11 +222,11 @@ class PromptClassifier:
             raise ValueError('prompt="none" has nothing to train. Use predict, or another prompt.')
         if not rows:
             raise ValueError(f"{name} has no rows.")
-        return self._encode(rows, self.settings.label_column)
+        return self._encode(rows, labelled=True)
 
-    def _encode(self, rows: Sequence[Row], label_column: str | None = None) -> list[Example]:
-        examples = self.encoder.encode(rows, label_column)
-        self._check_positions([[example] for example in examples])
+    def _encode(self, rows: Sequence[Row], *, labelled: bool = False) -> list[Example]:
+        examples = self.encoder.encode(rows, labelled=labelled)
+        self.encoder.check_fits(examples, 1)
         if cut := sum(example.truncated for example in examples):
             warnings.warn(
                 f"{cut} of {len(rows)} rows were cut to max_length={self.settings.max_length}.",
@@ -244,21 +234,3 @@ class PromptClassifier:
                 stacklevel=3,
             )
         return examples
-
-    def _length(self, example: Example) -> int:
-        return self._prefix_length + len(example.ids) + max(map(len, self.encoder.answers))
-
-    def _check_positions(self, groups: Sequence[Sequence[Example]]) -> None:
-        limit = self.backbone.config.max_position_embeddings
-        for group in groups:
-            if (needed := sum(map(self._length, group))) > limit:
-                fewer = ", or lower sequence_size" if len(group) > 1 else ""
-                raise ValueError(
-                    f"A sequence of {len(group)} example(s) needs {needed} positions, but "
-                    f"{self.settings.model!r} has {limit}. "
-                    f"Set max_length to {limit // len(group)} or less{fewer}."
-                )
-
-
-class TruncationWarning(UserWarning):
-    """Some rows were longer than `max_length`."""

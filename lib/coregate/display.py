@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, Self
 
-from coregate.data.encoding import Encoder, Example
+from coregate.data.encoding import Encoder
+from coregate.models.packing import Example
 
 _BACKGROUNDS = {"soft": "#56B4E9", "prefix": "#CC79A7", "answer": "#F0E442"}
 
@@ -17,13 +18,10 @@ class SequenceView:
     sequences: list[list[tuple[str, str]]]
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Example]], encoder: Encoder, prefix_length: int) -> Self:
+    def of(cls, groups: Sequence[Sequence[Example]], encoder: Encoder) -> Self:
         """Decode the very token ids that the backbone gets, so that a cut field shows as cut."""
         return cls(
-            [
-                [span for example in group for span in _spans(example, encoder, prefix_length)]
-                for group in groups
-            ]
+            [[span for example in group for span in _spans(example, encoder)] for group in groups]
         )
 
     def __repr__(self) -> str:
@@ -43,8 +41,8 @@ class SequenceView:
         )
 
 
-def _spans(example: Example, encoder: Encoder, prefix_length: int) -> list[tuple[str, str]]:
-    spans = [("prefix", f"prefix {slot}") for slot in range(prefix_length)]
+def _spans(example: Example, encoder: Encoder) -> list[tuple[str, str]]:
+    spans = [("prefix", f"prefix {slot}") for slot in range(encoder.prefix_length)]
     run: list[int] = []
     for token in example.ids:
         if token < 0:

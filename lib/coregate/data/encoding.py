@@ -1,44 +1,42 @@
 """Rows to token ids: each piece of the template is tokenized alone, and only fields are cut."""
 
+import heapq
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 from coregate.data.rows import Row, class_indices, texts
 from coregate.data.template import Template
+from coregate.models.packing import Example
+from coregate.settings import Settings
 
 
-@dataclass(frozen=True)
-class Example:
-    """One row, up to its answer."""
-
-    ids: list[int]  # soft slot k is stored as ~k, which is negative
-    label: int | None  # the class index, where the row is used for training
-    truncated: bool
+class TruncationWarning(UserWarning):
+    """Some rows were longer than `max_length`."""
 
 
 class Encoder:
-    """Encodes rows for one template, tokenizer and set of label words.
+    """Encodes rows for one classifier's settings and a model with `positions` positions.
 
     `max_length` bounds an example's positions: its prefix slots, its tokens, its soft slots and the
     longest label word. A row is therefore cut the same way in training and in prediction.
     """
 
-    def __init__(
-        self,
-        tokenizer: Any,
-        template: Template,
-        label_words: Mapping[Any, str],
-        max_length: int,
-        prefix_length: int,
-    ) -> None:
+    def __init__(self, settings: Settings, tokenizer: Any, positions: int) -> None:
+        self.settings = settings
         self.tokenizer = tokenizer
-        self.template = template
-        self.labels = list(label_words)
-        self.answers = self._tokenize([" " + word for word in label_words.values()])
-        _check_answers(list(label_words.values()), self.answers)
+        self.positions = positions
+        self.prefix_length = settings.prefix_length if settings.prompt == "prefix" else 0
+        self.template = template = Template.parse(settings.template)
+        if template.pieces[-1].kind != "answer":
+            raise ValueError(
+                f"A causal model answers at the end, so {settings.template!r} must end with "
+                "{answer}."
+            )
+        words = list(settings.label_words.values())
+        self.answers = self._tokenize([" " + word for word in words])
+        _check_answers(words, self.answers)
 
         slots = iter(range(template.soft_slots))
         self._fixed = {
@@ -47,22 +45,25 @@ class Encoder:
             if piece.kind in ("soft", "literal")
         }
         self._fields = {i: p for i, p in enumerate(template.pieces) if p.kind == "field"}
-        taken = prefix_length + sum(map(len, self._fixed.values())) + max(map(len, self.answers))
-        self._room = max_length - taken
+        self._overhead = self.prefix_length + max(map(len, self.answers))
+        taken = self._overhead + sum(map(len, self._fixed.values()))
+        self._room = settings.max_length - taken
         if self._room < len(self._fields):
             raise ValueError(
-                f"max_length={max_length} leaves no room for the text: the prompt, the template "
-                f"and the label word take {taken} positions. "
+                f"max_length={settings.max_length} leaves no room for the text: the prompt, the "
+                f"template and the label word take {taken} positions. "
                 f"Raise it to at least {taken + len(self._fields)}."
             )
 
-    def encode(self, rows: Sequence[Row], label_column: str | None = None) -> list[Example]:
-        """Encode `rows`, with their labels if `label_column` is given."""
+    def encode(self, rows: Sequence[Row], *, labelled: bool = False) -> list[Example]:
+        """Encode `rows`, with their labels if `labelled`."""
         columns = [
             self._tokenize([" " * field.space + text for text in texts(rows, field.text)])
             for field in self._fields.values()
         ]
-        labels = class_indices(rows, label_column, self.labels) if label_column else None
+        labels = None
+        if labelled:
+            labels = class_indices(rows, self.settings.label_column, [*self.settings.label_words])
         examples = []
         for number, fields in enumerate(zip(*columns, strict=True)):
             lengths = [len(field) for field in fields]
@@ -78,6 +79,19 @@ class Encoder:
                 )
             examples.append(Example(ids, labels[number] if labels else None, kept != lengths))
         return examples
+
+    def check_fits(self, examples: Sequence[Example], together: int) -> None:
+        """Refuse unless the `together` longest examples fit the model's positions as one."""
+        longest = heapq.nlargest(together, (len(example.ids) for example in examples))
+        needed = sum(longest) + len(longest) * self._overhead
+        if needed > self.positions:
+            packed = len(longest) > 1
+            what = f"Packing the {len(longest)} longest rows" if packed else "The longest row"
+            raise ValueError(
+                f"{what} needs {needed} positions, but {self.settings.model!r} has "
+                f"{self.positions}. Set max_length to {self.positions // len(longest)} or less"
+                + (", or lower sequence_size." if packed else ".")
+            )
 
     def _tokenize(self, strings: list[str]) -> list[list[int]]:
         if not strings:

@@ -16,10 +16,12 @@ from datasets import Dataset
 from coregate.checks import one_of
 from coregate.data.catalog import BENCHMARKS, SAMPLES
 from coregate.data.rows import Rows, as_rows, class_indices, texts
+from coregate.paths import find_folder
 from coregate.readers.originals import read_original
 from coregate.readers.tables import read_table
 
 SPLITS = ("train", "validation")
+_NAMES = [*BENCHMARKS, *SAMPLES]
 _SAMPLES_DIR = Path(__file__).parent / "samples"
 
 
@@ -99,9 +101,6 @@ def base_name(name: str) -> str:
     return one_of("task", name.partition("@")[0] if isinstance(name, str) else name, _NAMES)
 
 
-_NAMES = [*BENCHMARKS, *SAMPLES]
-
-
 def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task:
     """Load a built-in task from `data_dir`, else `$COREGATE_DATA`, else the Hugging Face hub.
 
@@ -114,7 +113,7 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
         return _load_sample(base)
     benchmark = BENCHMARKS[base]
     folder = data_dir or os.environ.get("COREGATE_DATA")
-    splits = _from_folder(base, Path(folder).expanduser()) if folder else _from_hub(base)
+    splits = _from_folder(base, find_folder(folder)) if folder else _from_hub(base)
     splits = {split: _labelled(base, split, rows) for split, rows in splits.items()}
 
     train, validation = (len(splits.get(split, ())) for split in SPLITS)

@@ -38,44 +38,49 @@ def resolve_precision(precision: str, device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
-def load_backbone(name: str, precision: str, device: torch.device) -> tuple[Any, Any]:
-    """The frozen model, without dropout, and its tokenizer.
+def inspect_model(name: str) -> tuple[Any, Any]:
+    """A supported model's config and tokenizer, so that input is checked before weights load."""
+    config = _load(AutoConfig, name)
+    _check_architecture(name, config)
+    tokenizer = _load(AutoTokenizer, name)
+    if not tokenizer("text", add_special_tokens=False)["input_ids"]:
+        raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
+    return config, tokenizer
+
+
+def load_backbone(name: str, config: Any, precision: str, device: torch.device) -> Any:
+    """The frozen model, without dropout.
 
     In bf16 only the blocks' matrices are cast. Embeddings, norms, the residual stream and the head
     stay in fp32: GPT-2's logits lie near -100, where neighbouring bf16 values are 0.5 apart.
     """
-    with quiet_loading():
-        config = _load(AutoConfig, name)
-        _check_architecture(name, config)
-        tokenizer = _load(AutoTokenizer, name)
-        model, report = _load(
-            AutoModelForCausalLM,
-            name,
-            config=config,
-            dtype=torch.float32,
-            attn_implementation=PACKED,
-            output_loading_info=True,
-        )
+    model, report = _load(
+        AutoModelForCausalLM,
+        name,
+        config=config,
+        dtype=torch.float32,
+        attn_implementation=PACKED,
+        output_loading_info=True,
+    )
     if missing := sorted(report["missing_keys"]):
         part = "LM head" if any("lm_head" in key for key in missing) else "complete set of weights"
         raise ValueError(
             f"{name!r} has no {part}: {', '.join(missing[:3])} would be random. "
             "Use a checkpoint saved from a causal language model."
         )
-    if not tokenizer("text", add_special_tokens=False)["input_ids"]:
-        raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
 
     for module in list(model.base_model.modules()):
         if isinstance(getattr(module, "act", None), NewGELUActivation):
             module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
         if precision == "bf16" and isinstance(module, nn.Linear | Conv1D):
             module.to(torch.bfloat16)
-    return model.requires_grad_(False).eval().to(device), tokenizer
+    return model.requires_grad_(False).eval().to(device)
 
 
 def _load(auto: Any, name: str, **options: Any) -> Any:
     try:
-        return auto.from_pretrained(name, trust_remote_code=False, **options)
+        with quiet_loading():
+            return auto.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
         raise ValueError(
             f"Cannot load the model {name!r}. Give a Hugging Face hub name that is within reach, "

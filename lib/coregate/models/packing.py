@@ -11,8 +11,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from coregate.data.encoding import Example
 from coregate.models.attention import Layout
+
+
+@dataclass(frozen=True)
+class Example:
+    """One row, up to its answer."""
+
+    ids: list[int]  # soft slot k is stored as ~k, which is negative
+    label: int | None  # the class index, where the row is used for training
+    truncated: bool
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Runs and measurements, their records, and the sweep that fills in the missing ones."""
 
-from coregate.runs.jobs import RECIPE, Measurement, Run
+from coregate.runs.jobs import RECIPE, Measurement, Run, digest
 from coregate.runs.record import Record
 from coregate.runs.store import RunStore
 from coregate.runs.sweep import sweep
 
-__all__ = ["RECIPE", "Measurement", "Record", "Run", "RunStore", "sweep"]
+__all__ = ["RECIPE", "Measurement", "Record", "Run", "RunStore", "digest", "sweep"]

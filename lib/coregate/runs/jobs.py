@@ -16,11 +16,13 @@ import numpy as np
 import torch
 from huggingface_hub import try_to_load_from_cache
 
-from coregate.classifier import PromptClassifier, TruncationWarning
+from coregate.classifier import PromptClassifier
 from coregate.data.catalog import BENCHMARKS
+from coregate.data.encoding import Encoder, TruncationWarning
 from coregate.data.tasks import Task, base_name, load_task
 from coregate.data.template import Template
 from coregate.metrics import classification_metrics
+from coregate.models.backbone import inspect_model
 from coregate.runs.provenance import provenance
 from coregate.runs.record import FORMAT, Record, tensor_to_json
 from coregate.settings import Settings
@@ -56,7 +58,7 @@ class Job(ABC):
         return digest({"data": data, **self._request()})
 
     def check(self, task: Task) -> None:  # noqa: B027
-        """Raise ValueError for whatever can be seen to be wrong without loading a model."""
+        """Raise ValueError for whatever can be seen to be wrong without loading any weights."""
 
     @abstractmethod
     def execute(self, task: Task, device: torch.device, progress: bool) -> Record:
@@ -91,12 +93,19 @@ class Run(Job):
                 f"A run on {task.name} needs label_words for the label ids {ids}, in that order "
                 f"({', '.join(task.labels)}), and the default label_column."
             )
+        task = self._rows(task)
         if not len(task.validation):
             raise ValueError(f"{task.name} has no validation rows to score.")
+        config, tokenizer = _inspect(self.settings.model)
+        encoder = Encoder(self.settings, tokenizer, config.max_position_embeddings)
+        size = self.settings.sequence_size
+        if size * self.settings.max_length > encoder.positions:  # only then can a sequence overflow
+            encoder.check_fits(encoder.encode(task.train.to_list()), size)
+            encoder.check_fits(encoder.encode(task.validation.to_list()), 1)
 
     def execute(self, task: Task, device: torch.device, progress: bool) -> Record:
         origin, start = provenance(device), time.perf_counter()
-        task = task.holdout(self.holdout) if self.holdout else task
+        task = self._rows(task)
         train, test = task.train.to_list(), task.validation.to_list()
         model = PromptClassifier(**vars(self.settings), device=device, progress=progress)
         truncated = {
@@ -136,6 +145,9 @@ class Run(Job):
             history=[{name: _short(x) for name, x in step.items()} for step in model.history],
             probes=probes,
         )
+
+    def _rows(self, task: Task) -> Task:
+        return task.holdout(self.holdout) if self.holdout else task
 
     def _title(self) -> str:
         s = self.settings
@@ -203,6 +215,7 @@ def _file_digest(path: Path, modified: int) -> str:
 
 
 _sample = cache(load_task)
+_inspect = cache(inspect_model)
 
 
 def _describe(task: Task) -> dict[str, Any]:

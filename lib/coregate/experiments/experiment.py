@@ -1,0 +1,109 @@
+"""One execution of a notebook: its checked parameters, its sweep and its output files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from coregate.checks import one_of
+from coregate.experiments import parameters
+from coregate.experiments.cost import cost_estimate
+from coregate.experiments.profiles import (
+    PAPER_MODELS,
+    PROFILES,
+    core_settings,
+    seed_count,
+)
+from coregate.models.backbone import resolve_device
+from coregate.paths import project_root
+from coregate.report import save_figure, use_style
+from coregate.runs import Record, Run, RunStore, sweep
+from coregate.runs.jobs import Job
+
+COMMON = (
+    "profile",
+    "seeds",
+    "model",
+    "overrides",
+    "data_dir",
+    "runs_dir",
+    "figures_dir",
+    "retrain",
+    "device",
+)
+OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "precision")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The parameters that every experiment notebook takes, resolved against its profile."""
+
+    name: str
+    profile: str
+    seeds: list[int] | None
+    models: list[str]
+    overrides: dict[str, Any]
+    data_dir: Path | None
+    runs_dir: Path
+    figures_dir: Path
+    retrain: bool
+    device: torch.device
+
+    @classmethod
+    def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
+        """Read a notebook's parameters from its `globals()`. `own` names those it adds itself."""
+        parameters.reject_unknown(namespace.get("In", ()), [*COMMON, *own])
+        given = {parameter: namespace[parameter] for parameter in COMMON}
+        profile = one_of("profile", given["profile"], PROFILES)
+        folders = {d: parameters.as_folder(d, given[d]) for d in COMMON if d.endswith("_dir")}
+        use_style()
+        return cls(
+            name=name,
+            profile=profile,
+            seeds=parameters.as_seeds(given["seeds"]),
+            models=parameters.as_list("model", given["model"]) or list(PROFILES[profile].models),
+            overrides=parameters.as_settings("overrides", given["overrides"], OVERRIDABLE),
+            data_dir=folders["data_dir"],
+            runs_dir=folders["runs_dir"] or project_root() / "figures" / "runs",
+            figures_dir=folders["figures_dir"] or project_root() / "figures",
+            retrain=parameters.as_bool("retrain", given["retrain"]),
+            device=resolve_device(given["device"]),
+        )
+
+    def __str__(self) -> str:
+        changed = f" Changed settings: {self.overrides}." if self.overrides else ""
+        return f"Profile {self.profile}. {PROFILES[self.profile].note}{changed}"
+
+    def core_runs(
+        self, model: str, task: str, prompt: str, sequence_size: int, sampling: str = "standard"
+    ) -> list[Run]:
+        """One CoRe configuration at this profile's settings: a run for each seed."""
+        seeds = self.seeds or range(seed_count(self.profile, model, task))
+        arm = (self.profile, model, task, prompt, sequence_size)
+        return [
+            Run(task, core_settings(*arm, sampling=sampling, seed=seed, **self.overrides))
+            for seed in seeds
+        ]
+
+    def sweep(self, jobs: Sequence[Job]) -> list[Record]:
+        """The jobs' records, made first where they are missing. `paper` states its cost first."""
+        if self.profile == "paper":
+            store = RunStore(self.runs_dir)
+            runs = [job for job in jobs if isinstance(job, Run)]
+            if runs := [run for run in runs if self.retrain or not store.path(run).exists()]:
+                print(cost_estimate(runs))
+        return sweep(
+            jobs, self.runs_dir, data_dir=self.data_dir, retrain=self.retrain, device=self.device
+        )
+
+    def as_published(self, model: str) -> bool:
+        """Whether runs of `model` have the paper's own model and schedule."""
+        return self.profile == "paper" and model in PAPER_MODELS and not self.overrides
+
+    def save(self, figure: Figure, table: pd.DataFrame, suffix: str = "") -> None:
+        """Write `<figures_dir>/<profile>/<name><suffix>` as PDF, PNG and CSV."""
+        save_figure(figure, table, self.figures_dir / self.profile / f"{self.name}{suffix}")

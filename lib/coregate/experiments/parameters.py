@@ -1,0 +1,94 @@
+"""Notebook parameters, converted or refused.
+
+papermill's `-p` hands over lists and `false` as strings, and only warns about an unknown name.
+"""
+
+import ast
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from coregate.checks import one_of, whole_number
+
+
+def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:
+    """Refuse a parameter that the notebook does not have. `history` is IPython's `In`."""
+    injected = [cell for cell in history if cell.startswith("# Parameters\n")]  # papermill's cell
+    for statement in ast.parse(injected[-1] if injected else "").body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            name = ast.unparse(statement).partition(" = ")[0]
+            one_of("notebook parameter", name, known)
+
+
+def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> list[Any] | None:
+    """A list of names among `choices`, or of `str` or `int`. None stays None.
+
+    Takes a list, one item, "a,b" or "[a, b]".
+    """
+    if value is None:
+        return None
+    if isinstance(value, str):
+        items = [item.strip(" '\"") for item in value.strip().strip("[]()").split(",")]
+        items = [item for item in items if item]
+    else:
+        items = list(value) if isinstance(value, list | tuple | range) else [value]
+    converted = [_item(name, item, choices) for item in items]
+    if not converted or len(set(converted)) < len(converted):
+        raise ValueError(f"{name} must list at least one value, and each only once, not {value!r}.")
+    return converted
+
+
+def as_seeds(value: Any) -> list[int] | None:
+    """A number is a count of seeds, from 0 upwards; a list names them."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if isinstance(value, int):
+        return list(range(whole_number("seeds", value)))
+    return as_list("seeds", value, int)
+
+
+def as_bool(name: str, value: Any) -> bool:
+    """True or False, also when spelled as text or as 1 and 0."""
+    words = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+    if str(value).lower() not in words:
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return words[str(value).lower()]
+
+
+def as_folder(name: str, value: Any) -> Path | None:
+    """A folder, which need not exist yet. None stays None."""
+    if value is None:
+        return None
+    if type(value) is int:  # papermill turns a folder called 2026 into a number
+        value = str(value)
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError(f"{name} must be the path of a folder, not {value!r}.")
+    path = Path(value).expanduser()
+    if file := next(filter(Path.is_file, (path, *path.parents)), None):
+        raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
+    return path
+
+
+def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]:
+    """Values for some of the `known` settings, from a mapping or its JSON."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+        settings = dict(value or {}) if isinstance(value, Mapping | None) else None
+        if settings and isinstance(settings.get("learning_rate"), str):  # YAML's reading of 1e-4
+            settings["learning_rate"] = float(settings["learning_rate"])
+    except ValueError:
+        settings = None
+    if settings is None:
+        raise ValueError(f'{name} must map settings to values, as {{"epochs": 10}}, not {value!r}.')
+    return {one_of(f"setting in {name}", key, known): settings[key] for key in settings}
+
+
+def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:
+    if choices is int:
+        number = int(item) if isinstance(item, str) and item.isdecimal() else item
+        return whole_number(f"Each of {name}", number, minimum=0)
+    if not isinstance(item, str):
+        raise ValueError(f"{name} must list names, not {item!r}.")
+    return item if isinstance(choices, type) else one_of(f"value in {name}", item, choices)

@@ -1,0 +1,55 @@
+"""Records as DataFrames."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from coregate.report.stats import Estimate, accuracy, check_same_data
+from coregate.runs import Record
+
+
+def results(records: Sequence[Record]) -> pd.DataFrame:
+    """One row for each run: its task, settings, metrics and the record itself.
+
+    Refuses to mix runs on one task whose data fingerprints differ.
+    """
+    runs = pd.DataFrame(
+        {
+            "task": record.data["name"],
+            **record.settings.to_json(),
+            **record.metrics,
+            "collapsed": record.collapsed,
+            "record": record,
+        }
+        for record in records
+    )
+    for _, same_task in runs.groupby("task"):
+        check_same_data(same_task["record"])
+    return runs
+
+
+def summary(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """One row for each group of `results`, in their order: the accuracy over seeds, as an
+    `Estimate`, with the majority class and the number of runs that predict a single class."""
+    return (
+        runs.groupby(list(by), sort=False)
+        .agg(
+            records=("record", tuple),
+            seeds=("seed", "size"),
+            majority=("majority", "first"),
+            collapsed=("collapsed", "sum"),
+        )
+        .assign(accuracy=lambda groups: groups["records"].map(accuracy))
+        .reset_index()
+    )
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """A table for display: scores to two decimals, estimates with their intervals, gaps blank."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, Estimate | float):
+            return "" if pd.isna(value) else f"{value:.2f}"
+        return value
+
+    return table.map(cell).rename(columns=lambda name: name.replace("_", " "))
