@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import pandas as pd
@@ -101,10 +101,17 @@ class PromptClassifier:
         slots = self.encoder.prefix_length or self.encoder.template.soft_slots
         self.prompt = build_prompt(prompt, slots, self.backbone, self.settings.seed)
 
-    def fit(self, train: Rows, dev: Rows | None = None) -> Self:
+    def fit(
+        self,
+        train: Rows,
+        dev: Rows | None = None,
+        *,
+        on_step: Callable[[dict[str, Any]], object] | None = None,
+    ) -> Self:
         """Train the prompt from where it stands. With `dev`, keep the best checkpoint on it.
 
         Afterwards `history` has one entry for each step, and `batches` each step's row numbers.
+        `on_step` is called with each entry as it is made.
         """
         settings = self.settings
         rows = as_rows(train)
@@ -138,6 +145,7 @@ class PromptClassifier:
             dev_accuracy=None if dev is None else dev_accuracy,
             eval_every=settings.eval_every or -(-len(rows) // settings.batch_size),
             progress=self.progress,
+            on_step=on_step,
         )
         return self
 

@@ -12,7 +12,7 @@ def project_root() -> Path:
 
 
 def find_folder(folder: str | os.PathLike[str]) -> Path:
-    """A folder to read. A relative one that is not found from here is tried from the root."""
+    """`folder`, or else its namesake under the project's root, if only that one exists."""
     path = Path(folder).expanduser()
     from_root = project_root() / path
     return from_root if from_root.is_dir() and not path.is_dir() else path

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from datasets import Dataset
@@ -11,7 +11,7 @@ from datasets import Dataset
 from coregate.readers.tables import read_table
 
 Row = Mapping[str, Any]
-Rows = Iterable[Row] | pd.DataFrame | Dataset | str | os.PathLike[str]
+Rows: TypeAlias = Iterable[Row] | pd.DataFrame | Dataset | str | os.PathLike[str]
 
 
 def as_rows(rows: Rows) -> list[Row]:

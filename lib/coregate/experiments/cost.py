@@ -10,7 +10,7 @@ from coregate.runs import Run
 ASSUMED_FLOPS = 100e12  # sustained, on one data-centre GPU in bf16
 
 # Mean GPT-2 tokens in a training example, after trimming. A test holds them to the real data.
-MEAN_TOKENS = {"cb": 81, "rte": 70, "wsc": 38, "wic": 23, "copa": 26, "boolq": 135, "multirc": 355}
+MEAN_TOKENS = {"cb": 81, "rte": 70, "wsc": 34, "wic": 23, "copa": 26, "boolq": 137, "multirc": 349}
 _SAMPLE_TOKENS = 20
 
 # Layers and width, so that the paper's grid is priced before anything is downloaded.

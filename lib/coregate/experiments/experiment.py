@@ -71,12 +71,13 @@ class Experiment:
             runs_dir=folders["runs_dir"] or project_root() / "figures" / "runs",
             figures_dir=folders["figures_dir"] or project_root() / "figures",
             retrain=parameters.as_bool("retrain", given["retrain"]),
-            device=resolve_device(given["device"]),
+            device=resolve_device("auto" if given["device"] is None else given["device"]),
         )
 
     def __str__(self) -> str:
         changed = f" Changed settings: {self.overrides}." if self.overrides else ""
-        return f"Profile {self.profile}. {PROFILES[self.profile].note}{changed}"
+        seeds = f" Seeds: {', '.join(map(str, self.seeds))}." if self.seeds else ""
+        return f"Profile {self.profile}. {PROFILES[self.profile].note}{changed}{seeds}"
 
     def core_runs(
         self, model: str, task: str, prompt: str, sequence_size: int, sampling: str = "standard"

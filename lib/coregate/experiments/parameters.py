@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coregate.checks import one_of, whole_number
+from coregate.paths import find_folder
 
 
 def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:
@@ -29,6 +30,7 @@ def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> lis
     """
     if value is None:
         return None
+    items: list[Any]
     if isinstance(value, str):
         items = [item.strip(" '\"") for item in value.strip().strip("[]()").split(",")]
         items = [item for item in items if item]
@@ -45,7 +47,7 @@ def as_seeds(value: Any) -> list[int] | None:
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
     if isinstance(value, int):
-        return list(range(whole_number("seeds", value)))
+        return list(range(whole_number("The count of seeds (for seed 0 alone, write [0])", value)))
     return as_list("seeds", value, int)
 
 
@@ -68,7 +70,7 @@ def as_folder(name: str, value: Any) -> Path | None:
     path = Path(value).expanduser()
     if file := next(filter(Path.is_file, (path, *path.parents)), None):
         raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
-    return path
+    return find_folder(path)
 
 
 def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def paper_model(model: str) -> str:
 
 def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> dict[str, Any]:
     if profile == "quick":
-        return {"steps": 3, "batch_size": 8}
+        return {"steps": 3, "batch_size": 8, "learning_rate": DEFAULT_RATES[prompt]}
     if profile == "cpu":
         length = {"epochs": _CPU_CB_EPOCHS} if task == "cb" else {"steps": _CPU_STEPS}
         return length | {"batch_size": _CPU_BATCH_SIZE, "learning_rate": _CPU_RATES[prompt]}

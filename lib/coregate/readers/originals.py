@@ -9,15 +9,14 @@ from coregate.readers.tables import open_text, read_table
 
 Rows = Iterator[dict[str, Any]]
 
-# By task: our column, and the position of its cell in a line of GLUE's TSV. Names will not do: some
-# SNLI lines have more cells than the header, and only the last is sure to be the gold label.
-_TSV_CELLS = {
-    "rte": {"premise": 1, "hypothesis": 2, "label": -1},
-    "mrpc": {"sentence1": 3, "sentence2": 4, "label": 0},
-    "qqp": {"question1": 3, "question2": 4, "label": 5},
-    "qnli": {"question": 1, "sentence": 2, "label": -1},
-    "snli": {"premise": 7, "hypothesis": 8, "label": -1},
-    "sst2": {"sentence": 0, "label": 1},
+# By task: our columns, and what GLUE's header calls them.
+_GLUE_COLUMNS = {
+    "rte": {"premise": "sentence1", "hypothesis": "sentence2", "label": "label"},
+    "mrpc": {"sentence1": "#1 String", "sentence2": "#2 String", "label": "Quality"},
+    "qqp": {"question1": "question1", "question2": "question2", "label": "is_duplicate"},
+    "qnli": {"question": "question", "sentence": "sentence", "label": "label"},
+    "snli": {"premise": "sentence1", "hypothesis": "sentence2", "label": "gold_label"},
+    "sst2": {"sentence": "sentence", "label": "label"},
 }
 
 
@@ -25,9 +24,9 @@ def read_original(task: str, path: Path, labels: Sequence[str]) -> list[dict[str
     """Read one split of `task`. A row without a gold label gets -1, as on the hub."""
     ids = {name: i for i, name in enumerate(labels)} | {str(i): i for i in range(len(labels))}
     ids |= {"-": -1, "-1": -1}
-    if path.suffix == ".csv":
+    if path.suffix == ".csv" and task == "ag_news":
         rows = _ag_news(path)
-    elif path.suffix == ".tsv":
+    elif path.suffix == ".tsv" and task in _GLUE_COLUMNS:
         rows = _glue(task, path)
     else:
         rows = _superglue(task, path)
@@ -36,7 +35,7 @@ def read_original(task: str, path: Path, labels: Sequence[str]) -> list[dict[str
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} is not laid out like {task}'s file ({type(error).__name__}: {error}). "
-            "Download it again."
+            "Use the original download, or JSON Lines with the hub's columns."
         ) from error
 
 
@@ -69,11 +68,16 @@ def _multirc(row: dict[str, Any]) -> Rows:
 def _glue(task: str, path: Path) -> Rows:
     with open_text(path) as file:
         lines = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        next(lines, None)
+        header = next(lines, [])
+        if missing := [name for name in _GLUE_COLUMNS[task].values() if name not in header]:
+            raise ValueError(f"its header lacks GLUE's columns {missing}")
+        places = {column: header.index(name) for column, name in _GLUE_COLUMNS[task].items()}
+        if task == "snli":
+            places["label"] = -1  # some lines have more cells than the header
         for number, cells in enumerate(filter(None, lines)):
-            if task == "qqp" and len(cells) < 6:
+            if task == "qqp" and len(cells) < len(header):
                 continue  # the first release of QQP has a few broken lines, which GLUE skips
-            row = {column: cells[position] for column, position in _TSV_CELLS[task].items()}
+            row = {column: cells[place] for column, place in places.items()}
             yield row if task == "snli" else row | {"idx": number}
 
 

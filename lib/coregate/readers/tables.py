@@ -26,7 +26,7 @@ def read_table(path: Path) -> list[dict[str, Any]]:
             if suffix in (".csv", ".tsv"):
                 return list(_delimited(file, "," if suffix == ".csv" else "\t"))
             rows = json.load(file) if suffix == ".json" else list(_json_lines(file))
-    except (ValueError, OSError, EOFError, csv.Error) as error:
+    except (ValueError, OSError, EOFError) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise ValueError(f"Cannot read {path}: each row must be a JSON object.")
@@ -42,15 +42,21 @@ def open_text(path: Path) -> IO[str]:
 
 def _delimited(file: IO[str], delimiter: str) -> Iterator[dict[str, str]]:
     reader = csv.reader(file, delimiter=delimiter, strict=True)
-    header = next(reader, [])
-    if len(set(header)) < len(header):
-        raise ValueError(f"the header {header} names a column twice")
-    for cells in filter(None, reader):
-        if len(cells) != len(header):
-            raise ValueError(
-                f"line {reader.line_num} has {len(cells)} cells, but the header has {len(header)}"
-            )
-        yield dict(zip(header, cells, strict=True))
+    try:
+        header = next(reader, [])
+        if len(set(header)) < len(header):
+            raise ValueError(f"the header {header} names a column twice")
+        for cells in filter(None, reader):
+            if len(cells) != len(header):
+                raise ValueError(
+                    f"line {reader.line_num} has {len(cells)} cells, and the header {len(header)}"
+                )
+            yield dict(zip(header, cells, strict=True))
+    except csv.Error as error:
+        raise ValueError(
+            f"{error} at line {reader.line_num}. A cell that holds quotation marks must be quoted "
+            "as a whole, with its own marks doubled; JSON Lines has no such rule."
+        ) from error
 
 
 def _json_lines(file: IO[str]) -> Iterator[Any]:

@@ -71,12 +71,12 @@ def verdict(effect: Estimate, claimed: float, *, as_published: bool = False) -> 
     """
     if math.isnan(claimed):
         return "not in the paper"
-    if claimed <= 0:
-        return "no gain claimed"
     if len(effect.by_seed) < 2:
         return "no verdict from one seed"
     if effect.low > 0:
         return "supported"
+    if claimed <= 0:
+        return "no gain claimed"
     if effect.high < claimed:
         return "contradicted" if as_published else "not seen at this scale"
     return "inconclusive"

@@ -7,7 +7,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ from coregate.settings import Settings
 # Raise this when the mathematics of a run changes, which retires every recorded run. A speed-up
 # that only moves rounding is no such change. tests/test_recipe.py catches an unnoticed one.
 RECIPE = 1
+
+Advance = Callable[[float], object]
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,20 @@ class Job(ABC):
         data = task if isinstance(task, str) else task.fingerprint
         return digest({"data": data, **self._request()})
 
+    def rows(self, task: Task) -> Task:
+        """The part of the loaded task that the job works on."""
+        return task
+
+    def as_asked(self, record: Record) -> Record:
+        """`record` under this job's names. What is keyed by content may since have been moved."""
+        return replace(record, data=record.data | {"name": self.task_name})
+
     def check(self, task: Task) -> None:  # noqa: B027
         """Raise ValueError for whatever can be seen to be wrong without loading any weights."""
 
     @abstractmethod
-    def execute(self, task: Task, device: torch.device, progress: bool) -> Record:
-        """Do the work."""
+    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
+        """Do the work, and tell `advance` each share of it that is done."""
 
     @abstractmethod
     def _title(self) -> str: ...
@@ -93,7 +103,7 @@ class Run(Job):
                 f"A run on {task.name} needs label_words for the label ids {ids}, in that order "
                 f"({', '.join(task.labels)}), and the default label_column."
             )
-        task = self._rows(task)
+        task = self.rows(task)
         if not len(task.validation):
             raise ValueError(f"{task.name} has no validation rows to score.")
         config, tokenizer = _inspect(self.settings.model)
@@ -103,18 +113,19 @@ class Run(Job):
             encoder.check_fits(encoder.encode(task.train.to_list()), size)
             encoder.check_fits(encoder.encode(task.validation.to_list()), 1)
 
-    def execute(self, task: Task, device: torch.device, progress: bool) -> Record:
+    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
         origin, start = provenance(device), time.perf_counter()
-        task = self._rows(task)
+        task = self.rows(task)
         train, test = task.train.to_list(), task.validation.to_list()
-        model = PromptClassifier(**vars(self.settings), device=device, progress=progress)
+        model = PromptClassifier(**vars(self.settings), device=device, progress=False)
         truncated = {
             split: sum(example.truncated for example in model.encoder.encode(rows))
             for split, rows in (("train", train), ("test", test))
         }
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # recorded
             if self.settings.prompt != "none":
-                model.fit(train)
+                share = 1 / self.settings.steps_for(len(train))
+                model.fit(train, on_step=lambda _: advance(share))
             probabilities = model.predict_proba(test).to_numpy()
 
         predictions, labels = probabilities.argmax(1).tolist(), [row["label"] for row in test]
@@ -146,8 +157,12 @@ class Run(Job):
             probes=probes,
         )
 
-    def _rows(self, task: Task) -> Task:
+    def rows(self, task: Task) -> Task:
         return task.holdout(self.holdout) if self.holdout else task
+
+    def as_asked(self, record: Record) -> Record:
+        record = super().as_asked(record)
+        return replace(record, config=record.config | {"settings": self.settings.to_json()})
 
     def _title(self) -> str:
         s = self.settings
@@ -175,7 +190,7 @@ class Measurement(Job):
     options: Mapping[str, Any] = field(default_factory=dict)
     version: int = 1
 
-    def execute(self, task: Task, device: torch.device, progress: bool) -> Record:
+    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
         origin, start = provenance(device), time.perf_counter()
         metrics = self.measure(task, **self.options)
         return Record(

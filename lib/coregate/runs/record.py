@@ -1,7 +1,7 @@
 """One finished run or measurement. docs/records.md describes the format."""
 
 import base64
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Record:
             raise ValueError(
                 "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them."
             )
-        model = PromptClassifier(**vars(self.settings) | {"prompt": "softprompt"} | options)
+        model = PromptClassifier(**vars(replace(self.settings, prompt="softprompt")) | options)
         model.prompt.load_state_dict({"vectors": tensor_from_json(self.probes["prompt"])})
         return model
 

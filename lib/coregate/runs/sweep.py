@@ -38,18 +38,26 @@ def sweep(
     tasks = {t: _load(t, data_dir) for t in dict.fromkeys(job.task for job in pending.values())}
     for job in pending.values():
         job.check(tasks[job.task])
+    if not retrain:
+        for key, record in records.items():
+            if task := tasks.get(unique[key].task):
+                _check_same_copy(unique[key].rows(task), record)
     if pending.keys() - records.keys():
         store.check_writable()
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
 
-    for key, job in tqdm(pending.items(), "Sweep", unit="run", disable=not (progress and pending)):
-        fresh = job.execute(tasks[job.task], target, progress)
-        if key in records:
-            tqdm.write(f"{job.name}: {difference(fresh, records[key])}")
-        else:
-            store.put(job, fresh)
-        records[key] = fresh
-    return [records[key] for key in keys]
+    with _bar(len(pending), visible=progress and bool(pending)) as bar:
+        for done, (key, job) in enumerate(pending.items(), 1):
+            fresh = job.execute(
+                tasks[job.task], target, lambda share: bar.update(min(share, len(pending) - bar.n))
+            )
+            bar.update(done - bar.n)
+            if key in records:
+                bar.write(f"{job.name}: {difference(fresh, records[key])}")
+            else:
+                store.put(job, fresh)
+            records[key] = fresh
+    return [job.as_asked(records[key]) for key, job in zip(keys, jobs, strict=True)]
 
 
 def difference(fresh: Record, recorded: Record) -> str:
@@ -67,6 +75,20 @@ def difference(fresh: Record, recorded: Record) -> str:
     )
 
 
+def _bar(jobs: int, visible: bool) -> tqdm:
+    """One bar for the whole sweep, which moves with every step: notebooks garble nested ones."""
+    layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
+    return tqdm(
+        desc="Sweep",
+        total=jobs,
+        bar_format=layout,
+        smoothing=0,
+        miniters=0,
+        mininterval=2,
+        disable=not visible,
+    )
+
+
 def _load(source: str | Task, data_dir: str | os.PathLike[str] | None) -> Task:
     if isinstance(source, Task):
         return source
@@ -77,3 +99,12 @@ def _load(source: str | Task, data_dir: str | os.PathLike[str] | None) -> Task:
             f"ask for the task {task.name!r}, whose records are kept apart."
         )
     return task
+
+
+def _check_same_copy(task: Task, record: Record) -> None:
+    if task.fingerprint != record.data["fingerprint"]:
+        raise ValueError(
+            f"This copy of {task.name} ({task.fingerprint}) is not the one behind the grid's "
+            f"records ({record.data['fingerprint']}): the fingerprints differ, so new runs could "
+            "not be compared with them. Use that copy, or another runs_dir."
+        )

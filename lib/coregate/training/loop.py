@@ -31,6 +31,7 @@ def train(
     dev_accuracy: Callable[[], float] | None,
     eval_every: int,
     progress: bool,
+    on_step: Callable[[dict[str, Any]], object] | None,
 ) -> list[dict[str, Any]]:
     """Train `module` and return one entry per step.
 
@@ -63,6 +64,8 @@ def train(
             history.append(entry)
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
             bar.update()
+            if on_step:
+                on_step(entry)
     if best_state is not None:
         module.load_state_dict(best_state)
     return history
