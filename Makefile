@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+NOTEBOOKS := $(wildcard notebooks/*.ipynb)
+
+# Options for every notebook, as in: make figures PROFILE=quick ARGS="-p retrain True"
+PROFILE ?= cpu
+ARGS ?=
+
+.PHONY: figures test setup lab notebooks benchmark
+
+figures: $(READY)
+	mkdir -p figures/executed/$(PROFILE)
+	set -e; for notebook in $(NOTEBOOKS); do \
+		$(BIN)/papermill $$notebook figures/executed/$(PROFILE)/$$(basename $$notebook) \
+			--log-output --no-progress-bar -p profile $(PROFILE) $(ARGS); \
+	done
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --nbval
+
+setup: $(READY)
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks
+
+# Refreshes the stored outputs that nbval compares with.
+notebooks: $(READY)
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# torch goes first, so that nothing else chooses its build.
+$(READY): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt torch
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[test,benchmark]"
+	touch $@
