@@ -1,0 +1,94 @@
+"""Tiny random backbones, built offline, and a few rows to run them on."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import (
+    AutoModelForCausalLM,
+    GPT2Config,
+    GPTJConfig,
+    LlamaConfig,
+    PreTrainedTokenizerFast,
+)
+
+from coregate import PromptClassifier, load_task
+from coregate.paths import find_folder
+from support import TEMPLATES, WORDS
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return load_task("sample-nli")
+
+
+@pytest.fixture
+def rows(sample):
+    return sample.train.to_list()[:7]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, sample):
+    """The folder of a two-layer model of each architecture."""
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=600,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    corpus = [*sample.train["premise"], *sample.train["hypothesis"], *[" yes no maybe"] * 50]
+    bpe.train_from_iterator(corpus, trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|endoftext|>")
+
+    # Wide initial weights make attention sharp, so that a wrong mask or position shows.
+    common = {"vocab_size": 600, "bos_token_id": 0, "eos_token_id": 0, "initializer_range": 0.2}
+    gpt = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256, **common}
+    configs = {
+        "gpt2": GPT2Config(**gpt),
+        "gptj": GPTJConfig(rotary_dim=4, **gpt),
+        "llama": LlamaConfig(
+            hidden_size=32,
+            intermediate_size=64,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            max_position_embeddings=256,
+            **common,
+        ),
+    }
+    folders = {}
+    for name, config in configs.items():
+        torch.manual_seed(0)
+        folders[name] = tmp_path_factory.mktemp(name)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folders[name])
+        tokenizer.save_pretrained(folders[name])
+    return folders
+
+
+@pytest.fixture(scope="session")
+def make(tiny):
+    """Builds a classifier on a tiny model, or on any other by its name."""
+
+    def build(prompt="softprompt", model="gpt2", **options):
+        defaults = {"template": TEMPLATES.get(prompt), "label_words": WORDS, "progress": False}
+        defaults |= {"precision": "fp32", "device": "cpu"}
+        return PromptClassifier(tiny.get(model, model), prompt=prompt, **defaults | options)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def benchmarks():
+    folder = os.environ.get("COREGATE_DATA")
+    if not folder or not (find_folder(folder) / "cb").is_dir():
+        pytest.skip("needs the real benchmarks: set COREGATE_DATA")
+    return Path(find_folder(folder)).resolve()

@@ -1,0 +1,56 @@
+"""The methods in plain transformers, one sequence at a time, sharing no code with the fast path.
+
+It knows only the layouts in `support.TEMPLATES`. A prefix goes through the key/value cache, the way
+PEFT hands one over, before each example.
+"""
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+
+class Reference:
+    def __init__(self, classifier):
+        self.settings, self.prompt = classifier.settings, classifier.prompt
+        self.tokenizer = AutoTokenizer.from_pretrained(self.settings.model)
+        self.model = AutoModelForCausalLM.from_pretrained(
+            self.settings.model, dtype=torch.float32, attn_implementation="eager"
+        ).requires_grad_(False)
+
+    def loss(self, rows):
+        size = self.settings.sequence_size
+        groups = [rows[i : i + size] for i in range(0, len(rows), size)]
+        return -sum(sum(self.answer_scores(group)) for group in groups) / len(rows)
+
+    @torch.no_grad()
+    def probabilities(self, rows):
+        labels = self.settings.label_words
+        scores = [[self.answer_scores([row | {"label": y}])[0] for y in labels] for row in rows]
+        return torch.tensor(scores).softmax(1)
+
+    def answer_scores(self, rows):
+        """The log-probability of each row's label word, with the rows in one sequence."""
+        vectors, cache, scores = self.prompt(), DynamicCache(), []
+        for row in rows:
+            answer = self._ids(" " + self.settings.label_words[row["label"]])
+            hypothesis = self._embed(" " + row["hypothesis"])
+            if self.settings.prompt in ("softprompt", "p-tuning"):
+                premise = self._embed(" " + row["premise"])
+                parts = [vectors[:1], premise, vectors[1:2], hypothesis, vectors[2:]]
+            else:
+                parts = [self._embed(row["premise"]), hypothesis]
+            if self.settings.prompt == "prefix":
+                for layer in range(vectors.shape[1]):
+                    key, value = (vectors[:, layer, i].transpose(0, 1)[None] for i in (0, 1))
+                    cache.update(key, value, layer)
+            inputs = torch.cat([*parts, self.model.get_input_embeddings()(answer)])[None]
+            mask = torch.ones(1, cache.get_seq_length() + inputs.shape[1], dtype=torch.long)
+            logits = self.model(inputs_embeds=inputs, attention_mask=mask, cache=cache).logits[0]
+            before_answer = logits[-len(answer) - 1 : -1].log_softmax(-1)
+            scores.append(before_answer.gather(1, answer[:, None]).sum())
+        return scores
+
+    def _ids(self, text):
+        return torch.tensor(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def _embed(self, text):
+        return self.model.get_input_embeddings()(self._ids(text))

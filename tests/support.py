@@ -1,0 +1,40 @@
+"""Values and small helpers that several test files share."""
+
+import gzip
+import json
+
+import torch
+
+ARCHITECTURES = ["gpt2", "gptj", "llama"]
+PROMPTS = ["softprompt", "p-tuning", "prefix"]
+
+_SOFT = "{soft} {premise}{soft} {hypothesis}{soft}{answer}"
+_TEXT = "{premise} {hypothesis}{answer}"
+TEMPLATES = {"softprompt": _SOFT, "p-tuning": _SOFT, "prefix": _TEXT, "none": _TEXT}
+
+WORDS = {0: "yes", 1: "no", 2: "maybe"}
+PHRASES = {0: "yes", 1: "not in the least", 2: "not really known"}
+
+
+def gradient(model):
+    """The prompt's gradient as one vector, which is then cleared."""
+    flat = torch.cat([p.grad.flatten() for p in model.prompt.parameters()]).cpu()
+    model.prompt.zero_grad()
+    return flat
+
+
+def weights(module):
+    return torch.cat([p.detach().flatten() for p in module.parameters()]).cpu()
+
+
+def relative_error(found, expected):
+    assert expected.norm() > 0
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def write_cb(root, rows, splits=("train", "validation")):
+    (root / "cb").mkdir(parents=True)
+    for split in splits:
+        with gzip.open(root / "cb" / f"{split}.jsonl.gz", "wt") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+    return root

@@ -1,0 +1,134 @@
+"""Notebook parameters, and the settings behind each profile."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from coregate import load_task
+from coregate.data.encoding import Encoder
+from coregate.experiments import Experiment, as_list, core_settings
+from coregate.experiments.cost import MEAN_TOKENS, cost_estimate
+from coregate.experiments.experiment import COMMON
+from coregate.models.backbone import inspect_model
+
+XL, GPTJ = "openai-community/gpt2-xl", "EleutherAI/gpt-j-6b"
+
+
+def start(**given):
+    defaults = dict.fromkeys(COMMON) | {"profile": "cpu", "retrain": False, "device": "auto"}
+    return Experiment.start("test", defaults | given, own=["tasks"])
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("seeds", 3, [0, 1, 2]),
+        ("seeds", "2", [0, 1]),
+        ("seeds", "[7]", [7]),
+        ("seeds", "4, 5", [4, 5]),
+        ("seeds", [0], [0]),
+        ("retrain", "false", False),
+        ("retrain", "true", True),
+        ("runs_dir", 2026, Path("2026")),
+        ("overrides", '{"epochs": 2}', {"epochs": 2}),
+        ("overrides", {"learning_rate": "1e-4"}, {"learning_rate": 1e-4}),
+    ],
+)
+def test_parameters_are_converted(name, given, expected):
+    assert getattr(start(**{name: given}), name) == expected
+
+
+@pytest.mark.parametrize("given", ["cb,rte", "[cb, rte]", "['cb', \"rte\"]", ["cb", "rte"]])
+def test_a_list_may_arrive_as_text(given):
+    assert as_list("tasks", given) == ["cb", "rte"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"profile": "fast"}, "Unknown profile 'fast'. Choose from: quick, cpu, paper"),
+        ({"seeds": 0}, r"write \[0\]\) must be a whole number of at least 1"),
+        ({"seeds": True}, "must be a whole number"),
+        ({"seeds": 1.5}, "must be a whole number"),
+        ({"seeds": "1,x"}, "must be a whole number"),
+        ({"seeds": [1, 1]}, "each only once"),
+        ({"seeds": "[]"}, "at least one value"),
+        ({"retrain": "maybe"}, "retrain must be True or False"),
+        ({"model": 7}, "model must list names"),
+        ({"runs_dir": __file__}, "is a file"),
+        ({"figures_dir": True}, "must be the path of a folder"),
+        ({"overrides": "epochs"}, "must map settings to values"),
+        ({"overrides": {"epoch": 3}}, "Did you mean 'epochs'"),
+        ({"In": ["", '# Parameters\ntasks = "cb"\nseed = 3\n']}, "parameter 'seed'.*mean 'seeds'"),
+    ],
+)
+def test_parameters_are_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        start(**given)
+
+
+def test_the_default_folders_do_not_depend_on_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert start().runs_dir == Path(__file__).resolve().parents[1] / "figures" / "runs"
+    assert start(runs_dir="figures/runs").runs_dir == start().runs_dir
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "prompt", "size", "rate", "steps", "seeds"),
+    [
+        (XL, "cb", "p-tuning", 2, 4e-4, 30 * 8, 10),
+        (XL, "rte", "softprompt", 1, 2e-2, 20 * 78, 10),
+        (XL, "boolq", "prefix", 2, 2e-4, 20 * 78, 10),
+        (XL, "multirc", "p-tuning", 1, 4e-4, 20 * 78, 5),
+        (GPTJ, "wic", "prefix", 1, 1e-4, 20 * 170, 5),
+        (GPTJ, "wsc", "prefix", 2, 2e-4, 30 * 18, 5),
+        (GPTJ, "copa", "softprompt", 4, 1e-2, 30 * 13, 5),
+        (GPTJ, "multirc", "p-tuning", 2, 2e-4, 20 * 78, 3),
+    ],
+)
+def test_the_paper_profile_is_the_paper_s(model, task, prompt, size, rate, steps, seeds):
+    rows = {"cb": 250, "rte": 2490, "wic": 5428, "wsc": 554, "copa": 400}.get(task, 9427)
+    runs = start(profile="paper").core_runs(model, task, prompt, size)
+    settings = runs[0].settings
+    assert (settings.learning_rate, settings.steps_for(rows), len(runs)) == (rate, steps, seeds)
+    assert (settings.batch_size, settings.max_length) == (32, 512 if task == "multirc" else 256)
+
+
+def test_the_layouts_are_the_paper_s():
+    assert core_settings("cpu", XL, "multirc", "p-tuning").template == (
+        "{soft} {paragraph}{soft} {question}{soft} {column:answer}{soft}{answer}"
+    )
+    assert core_settings("cpu", XL, "cb", "prefix").template == "{premise} {hypothesis}{answer}"
+
+
+def test_standard_sampling_shares_its_runs_with_table_1():
+    paper = start(profile="paper")
+    assert core_settings("paper", XL, "cb", "p-tuning", 2) == (
+        paper.core_runs(XL, "cb", "p-tuning", 2, "standard")[0].settings
+    )
+    similar = paper.core_runs(XL, "cb", "p-tuning", 2, "max")[0].settings
+    assert similar.similarity_model == "sentence-transformers/stsb-roberta-large"
+
+
+def test_only_the_paper_s_model_and_schedule_count_as_published():
+    changed = start(profile="paper", overrides={"steps": 5})
+    assert changed.core_runs(XL, "cb", "prefix", 1)[0].settings.steps_for(250) == 5
+    assert start(profile="paper").as_published(XL)
+    assert not start(profile="paper").as_published("openai-community/gpt2")
+    assert not changed.as_published(XL)
+    assert not start().as_published(XL)
+
+
+def test_the_cost_of_a_grid_worked_by_hand():
+    # 5 seeds x 20 epochs x 2,490 rows x 70 tokens, at 4 x 12 x 28 x 4096^2 operations each.
+    runs = start(profile="paper").core_runs(GPTJ, "rte", "p-tuning", 2)
+    assert cost_estimate(runs).startswith("5 runs to train, about 17 million tokens: roughly 1.1 ")
+
+
+@pytest.mark.parametrize("name", MEAN_TOKENS)
+def test_the_cost_estimate_s_token_counts_are_the_data_s(benchmarks, name):
+    settings = core_settings("paper", "openai-community/gpt2", name, "p-tuning")
+    encoder = Encoder(settings, inspect_model(settings.model)[1], 1024)
+    examples = encoder.encode(load_task(name, benchmarks).train.to_list()[::5])
+    assert np.mean([len(e.ids) for e in examples]) == pytest.approx(MEAN_TOKENS[name], rel=0.1)

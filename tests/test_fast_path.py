@@ -1,0 +1,161 @@
+"""The packed forward pass against plain transformers, and the properties that follow from it."""
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from coregate.models import packing
+from coregate.models.scoring import answer_scores
+from reference import Reference
+from support import ARCHITECTURES, PHRASES, PROMPTS, gradient, relative_error
+
+GPT2 = "openai-community/gpt2"
+
+
+def assert_matches_reference(model, rows, tolerance=1e-4):
+    reference = Reference(model)
+    expected = reference.loss(rows)
+    expected.backward()
+    expected_gradient = gradient(model)
+    assert model.backward(rows) == pytest.approx(expected.item(), rel=tolerance)
+    assert relative_error(gradient(model), expected_gradient) < 10 * tolerance
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_loss_and_gradient_equal_plain_transformers(make, rows, architecture, prompt, size):
+    model = make(prompt, architecture, label_words=PHRASES, sequence_size=size)
+    assert [len(answer) > 1 for answer in model.encoder.answers] == [False, True, True]
+    assert_matches_reference(model, rows)
+
+
+@pytest.mark.parametrize("prompt", [*PROMPTS, "none"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("words", [{0: "yes", 1: "no"}, PHRASES], ids=["words", "phrases"])
+def test_scores_equal_plain_transformers(make, rows, architecture, prompt, words):
+    model = make(prompt, architecture, label_words=words)
+    expected = Reference(model).probabilities(rows[:3])
+    # In logarithms, or the long phrases' tiny probabilities would pass whatever they were.
+    np.testing.assert_allclose(np.log(model.predict_proba(rows[:3])), expected.log(), atol=1e-3)
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_pretrained_models_equal_plain_transformers(make, rows, name, prompt):
+    model = make(prompt, name, label_words=PHRASES, sequence_size=2)
+    assert_matches_reference(model, rows[:2], tolerance=2e-4)
+    expected = Reference(model).probabilities(rows[:1])
+    np.testing.assert_allclose(np.log(model.predict_proba(rows[:1])), expected.log(), atol=2e-3)
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+def test_bf16_gradient_points_the_same_way_on_gpt2(make, rows, prompt):
+    gradients = []
+    for precision in ("fp32", "bf16"):
+        model = make(prompt, GPT2, precision=precision, sequence_size=2)
+        model.backward(rows[:4])
+        gradients.append(gradient(model))
+    assert not torch.equal(*gradients)
+    assert torch.cosine_similarity(*(g.double() for g in gradients), dim=0) >= 0.99
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_bf16_trains_fp32_parameters(make, rows, architecture, prompt):
+    options = {"steps": 2, "batch_size": 4, "sequence_size": 2}
+    half = make(prompt, architecture, precision="bf16", **options).fit(rows)
+    full = make(prompt, architecture, **options).fit(rows)
+    assert {p.dtype for p in half.prompt.parameters()} == {torch.float32}
+    assert torch.bfloat16 in {p.dtype for p in half.backbone.parameters()}
+    assert half.backbone.get_output_embeddings().weight.dtype == torch.float32
+    assert half.history[0]["loss"] == pytest.approx(full.history[0]["loss"], rel=0.02)
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_row_scores_the_same_alone_and_in_any_batch(make, rows, architecture, prompt):
+    model = make(prompt, architecture, sequence_size=2)
+    alone = np.concatenate([model.predict_proba([row]) for row in rows])
+    np.testing.assert_allclose(model.predict_proba(rows), alone, atol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(rows[::-1]), alone[::-1], atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{soft}{soft} {premise} {hypothesis}{answer}",
+        "{premise}{soft} {hypothesis}{soft}{answer}",
+        "{premise} {hypothesis}{soft}{soft}{answer}",
+    ],
+)
+def test_soft_prompt_set_to_words_equals_the_text_prompt(make, rows, architecture, template):
+    soft = make("softprompt", architecture, template=template)
+    text = template.replace("{soft}", " yes", 1).replace("{soft}", " no")
+    ids = soft.tokenizer.encode(" yes no")
+    soft.prompt.vectors.data = soft.backbone.get_input_embeddings().weight[ids]
+    expected = make("none", architecture, template=text).predict_proba(rows)
+    np.testing.assert_allclose(soft.predict_proba(rows), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_first_example_affects_the_second_and_never_the_reverse(
+    make, rows, architecture, prompt
+):
+    model = make(prompt, architecture)
+    a, b, c = model.encoder.encode(rows[:3], labelled=True)
+
+    def scores(*examples):
+        slots = model.encoder.prefix_length
+        sequence = packing.training_sequence(examples, model.encoder.answers, slots)
+        batch = packing.collate([sequence], slots > 0, model.device)
+        return answer_scores(model.backbone, model.prompt(), batch, "fp32").tolist()
+
+    assert scores(a, b)[0] == pytest.approx(scores(a, c)[0], abs=1e-5)
+    assert scores(a, b)[0] == pytest.approx(scores(a)[0], abs=1e-5)
+    assert abs(scores(a, b)[1] - scores(c, b)[1]) > 1e-3
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("budget", [1, 150, 250])
+def test_the_token_budget_does_not_change_the_gradient(make, rows, prompt, budget):
+    whole = make(prompt, sequence_size=2, token_budget=10_000)
+    split = make(prompt, sequence_size=2, token_budget=budget)
+    assert split.backward(rows) == pytest.approx(whole.backward(rows), rel=1e-5)
+    assert relative_error(gradient(split), gradient(whole)) < 1e-4
+
+
+@pytest.mark.parametrize("prompt", PROMPTS)
+def test_gradient_checkpointing_is_refused(make, rows, prompt):
+    model = make(prompt)
+    model.backbone.activation_checkpointing_enable()
+    with pytest.raises(ValueError, match=r"checkpointing.*token_budget"):
+        model.backward(rows)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_backbone_remains_a_stock_model(make, tiny, rows, architecture):
+    model = make("prefix", architecture)
+    model.backward(rows)
+    ids = torch.randint(600, (2, 9), generator=torch.Generator().manual_seed(0))
+    mask = torch.tensor([[1] * 9, [0] * 3 + [1] * 6])
+    stock = AutoModelForCausalLM.from_pretrained(tiny[architecture])
+    found, expected = (m(ids, attention_mask=mask).logits[:, 3:] for m in (model.backbone, stock))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_cuda_equals_the_cpu(make, rows, architecture, prompt):
+    options = {"label_words": PHRASES, "sequence_size": 2, "steps": 2}
+    cpu, cuda = (make(prompt, architecture, device=d, **options) for d in ("cpu", "cuda"))
+    assert cuda.backward(rows) == pytest.approx(cpu.backward(rows), rel=1e-3)
+    assert relative_error(gradient(cuda), gradient(cpu)) < 1e-2
+    np.testing.assert_allclose(cuda.predict_proba(rows), cpu.predict_proba(rows), atol=1e-3)
+    half = make(prompt, architecture, device="cuda", precision="bf16", **options).fit(rows)
+    assert half.history[0]["loss"] == pytest.approx(cpu.fit(rows).history[0]["loss"], rel=0.02)

@@ -1,0 +1,57 @@
+"""What keeps recorded runs valid: the mathematics, the defaults and the keys stay as they were."""
+
+from dataclasses import MISSING, fields
+
+import pytest
+
+from coregate import Settings
+from coregate.metrics import classification_metrics
+from coregate.paths import project_root
+from coregate.runs import RECIPE, Run, RunStore
+from coregate.settings import DEFAULT_EPOCHS, DEFAULT_RATES
+
+# Four steps on DistilGPT-2 under recipe 1. If they move, raise RECIPE or undo the change.
+LOSSES = {
+    "softprompt": [6.9441, 5.9663, 5.3342, 5.3572],
+    "p-tuning": [7.9486, 7.1079, 4.5886, 4.2436],
+    "prefix": [11.5326, 6.6989, 4.6675, 3.7697],
+}
+
+
+@pytest.mark.parametrize("prompt", LOSSES)
+def test_a_short_run_s_losses_are_pinned(make, sample, prompt):
+    model = make(prompt, "distilbert/distilgpt2", sequence_size=2, steps=4, batch_size=4)
+    losses = [step["loss"] for step in model.fit(sample.train).history]
+    assert (RECIPE, losses) == (1, pytest.approx(LOSSES[prompt], abs=5e-3))
+
+
+def test_the_defaults_that_keys_leave_out_are_pinned():
+    pinned = {
+        "label_column": "label",
+        "prompt": "p-tuning",
+        "prefix_length": 5,
+        "sequence_size": 1,
+        "sampling": "standard",
+        "similarity_model": "sentence-transformers/all-MiniLM-L6-v2",
+        "epochs": None,
+        "steps": None,
+        "eval_every": None,
+        "batch_size": 32,
+        "learning_rate": None,
+        "max_length": 256,
+        "seed": 0,
+        "precision": "auto",
+    }
+    assert {f.name: f.default for f in fields(Settings) if f.default is not MISSING} == pinned
+    assert DEFAULT_EPOCHS == 30
+    assert DEFAULT_RATES == {"softprompt": 2e-2, "p-tuning": 4e-4, "prefix": 2e-4}
+
+
+def test_every_committed_run_is_found_by_its_key_and_scores_as_stored():
+    store = RunStore(project_root() / "figures" / "runs")
+    runs = [r for r in store if r.kind == "run" and not r.data["name"].startswith("sample")]
+    assert runs
+    for run in runs:
+        assert store.get(Run(run.config["task"], run.settings, run.config["holdout"])) == run
+        scores = classification_metrics(run.predictions, run.labels, len(run.data["classes"]))
+        assert scores.items() <= run.metrics.items()
