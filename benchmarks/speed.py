@@ -61,7 +61,7 @@ def peft(tuned: bool, device: torch.device) -> Step:
 
     config, tokenizer = inspect_model(MODEL)
     settings = core_settings("paper", MODEL, "cb", "softprompt")
-    encoder = Encoder(settings, tokenizer, config.max_position_embeddings)
+    encoder = Encoder(settings, tokenizer, config)
     half = tuned and resolve_precision("auto", device) == "bf16"
     with quiet_loading():
         backbone = AutoModelForCausalLM.from_pretrained(

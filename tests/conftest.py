@@ -9,15 +9,18 @@ from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import (
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    BertConfig,
     GPT2Config,
     GPTJConfig,
     LlamaConfig,
     PreTrainedTokenizerFast,
+    RobertaConfig,
 )
 
 from coregate import PromptClassifier, load_task
 from coregate.paths import find_folder
-from support import TEMPLATES, WORDS
+from support import CLOZES, MASKED, TEMPLATES, WORDS
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -71,6 +74,33 @@ def tiny(tmp_path_factory, sample):
         folders[name] = tmp_path_factory.mktemp(name)
         AutoModelForCausalLM.from_config(config).save_pretrained(folders[name])
         tokenizer.save_pretrained(folders[name])
+    return folders | masked_models(tmp_path_factory, bpe, corpus)
+
+
+def masked_models(tmp_path_factory, bpe, corpus):
+    bpe = Tokenizer.from_str(bpe.to_str())
+    special = {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>"}
+    pieces = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    pieces.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    pieces.decoder = decoders.WordPiece()
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=600, special_tokens=["[PAD]", "[UNK]"], show_progress=False
+    )
+    pieces.train_from_iterator([*corpus, "* ? , <>{}"], trainer)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "vocab_size": 610, "initializer_range": 0.2}
+    folders = {}
+    for name, config, tokenizer, unknown in [
+        ("roberta", RobertaConfig(max_position_embeddings=258, **sizes), bpe, None),
+        ("bert", BertConfig(max_position_embeddings=256, **sizes), pieces, "[UNK]"),
+    ]:
+        torch.manual_seed(0)
+        folders[name] = tmp_path_factory.mktemp(name)
+        model = AutoModelForMaskedLM.from_config(config)
+        torch.nn.init.normal_(model.get_output_embeddings().bias)
+        model.save_pretrained(folders[name])
+        fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token=unknown, **special)
+        fast.save_pretrained(folders[name])
     return folders
 
 
@@ -79,7 +109,8 @@ def make(tiny):
     """Builds a classifier on a tiny model, or on any other by its name."""
 
     def build(prompt="softprompt", model="gpt2", **options):
-        defaults = {"template": TEMPLATES.get(prompt), "label_words": WORDS, "progress": False}
+        templates = CLOZES if str(model).endswith((*MASKED, "roberta-base")) else TEMPLATES
+        defaults = {"template": templates.get(prompt), "label_words": WORDS, "progress": False}
         defaults |= {"precision": "fp32", "device": "cpu"}
         return PromptClassifier(tiny.get(model, model), prompt=prompt, **defaults | options)
 

@@ -27,10 +27,14 @@ class Reference:
         scores = [[self.answer_scores([row | {"label": y}])[0] for y in labels] for row in rows]
         return torch.tensor(scores).softmax(1)
 
+    def vectors(self, row):
+        return self.prompt()
+
     def answer_scores(self, rows):
         """The log-probability of each row's label word, with the rows in one sequence."""
-        vectors, cache, scores = self.prompt(), DynamicCache(), []
+        cache, scores = DynamicCache(), []
         for row in rows:
+            vectors = self.vectors(row)
             answer = self._ids(" " + self.settings.label_words[row["label"]])
             hypothesis = self._embed(" " + row["hypothesis"])
             if self.settings.prompt in ("softprompt", "p-tuning"):

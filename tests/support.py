@@ -12,6 +12,15 @@ _SOFT = "{soft} {premise}{soft} {hypothesis}{soft}{answer}"
 _TEXT = "{premise} {hypothesis}{answer}"
 TEMPLATES = {"softprompt": _SOFT, "p-tuning": _SOFT, "prefix": _TEXT, "none": _TEXT}
 
+MASKED = ["roberta", "bert"]
+_CLOZE = " {premise} .{answer}{soft}{soft} {hypothesis}{soft}"
+CLOZES = {
+    "softprompt": _CLOZE,
+    "p-tuning": _CLOZE,
+    "none": "{premise} ?{answer} , {hypothesis}",
+    "dart": "{premise}{sep} ?{answer} , {hypothesis}",
+}
+
 WORDS = {0: "yes", 1: "no", 2: "maybe"}
 PHRASES = {0: "yes", 1: "not in the least", 2: "not really known"}
 
@@ -21,6 +30,16 @@ def gradient(model):
     flat = torch.cat([p.grad.flatten() for p in model.prompt.parameters()]).cpu()
     model.prompt.zero_grad()
     return flat
+
+
+def gradients(**modules):
+    """Each module's gradient as one vector, which is then cleared. Frozen ones are left out."""
+    found = {}
+    for name, module in modules.items():
+        if module and (trained := [p for p in module.parameters() if p.requires_grad]):
+            found[name] = torch.cat([p.grad.flatten() for p in trained]).cpu()
+            module.zero_grad()
+    return found
 
 
 def weights(module):

@@ -122,10 +122,10 @@ def test_a_checkpoint_without_its_head_is_refused(make, tiny, tmp_path, architec
     ("config", "message"),
     [
         (BertConfig(architectures=["BertModel"]), "has no LM head"),
-        (BertConfig(architectures=["BertForMaskedLM"]), "is a masked language model"),
+        (BertConfig(architectures=["BertLMHeadModel"], is_decoder=True), "set up as a decoder"),
         (GPTNeoXConfig(architectures=["GPTNeoXForCausalLM"]), "unsupported architecture"),
     ],
-    ids=["encoder", "masked", "other"],
+    ids=["encoder", "decoder", "other"],
 )
 def test_other_kinds_of_model_are_refused(make, tmp_path, config, message):
     config.save_pretrained(tmp_path)

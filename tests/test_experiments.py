@@ -129,6 +129,6 @@ def test_the_cost_of_a_grid_worked_by_hand():
 @pytest.mark.parametrize("name", MEAN_TOKENS)
 def test_the_cost_estimate_s_token_counts_are_the_data_s(benchmarks, name):
     settings = core_settings("paper", "openai-community/gpt2", name, "p-tuning")
-    encoder = Encoder(settings, inspect_model(settings.model)[1], 1024)
+    encoder = Encoder(settings, *reversed(inspect_model(settings.model)))
     examples = encoder.encode(load_task(name, benchmarks).train.to_list()[::5])
     assert np.mean([len(e.ids) for e in examples]) == pytest.approx(MEAN_TOKENS[name], rel=0.1)

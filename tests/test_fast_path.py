@@ -6,7 +6,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from coregate.models import packing
-from coregate.models.scoring import answer_scores
 from reference import Reference
 from support import ARCHITECTURES, PHRASES, PROMPTS, gradient, relative_error
 
@@ -109,10 +108,10 @@ def test_the_first_example_affects_the_second_and_never_the_reverse(
     a, b, c = model.encoder.encode(rows[:3], labelled=True)
 
     def scores(*examples):
-        slots = model.encoder.prefix_length
-        sequence = packing.training_sequence(examples, model.encoder.answers, slots)
-        batch = packing.collate([sequence], slots > 0, model.device)
-        return answer_scores(model.backbone, model.prompt(), batch, "fp32").tolist()
+        network, vectors = model.network, model.prompt()
+        sequence = network.head.training_sequence(examples)
+        batch = packing.collate([sequence], prompt == "prefix", model.device)
+        return network.head.scores(network.hidden(batch, vectors), batch, vectors).tolist()
 
     assert scores(a, b)[0] == pytest.approx(scores(a, c)[0], abs=1e-5)
     assert scores(a, b)[0] == pytest.approx(scores(a)[0], abs=1e-5)

@@ -8,7 +8,7 @@ from coregate import Settings
 from coregate.metrics import classification_metrics
 from coregate.paths import project_root
 from coregate.runs import RECIPE, Run, RunStore
-from coregate.settings import DEFAULT_EPOCHS, DEFAULT_RATES
+from coregate.settings import DEFAULT_EPOCHS, DEFAULT_RATES, IGATE_RATE
 
 # Four steps on DistilGPT-2 under recipe 1. If they move, raise RECIPE or undo the change.
 LOSSES = {
@@ -41,9 +41,16 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
         "max_length": 256,
         "seed": 0,
         "precision": "auto",
+        "gate": "none",
+        "train_backbone": False,
+        "backbone_learning_rate": 1e-5,
+        "dev_metric": "accuracy",
+        "patience": None,
+        "fluency_weight": 0.5,
+        "fluency_masking": 0.1,
     }
     assert {f.name: f.default for f in fields(Settings) if f.default is not MISSING} == pinned
-    assert DEFAULT_EPOCHS == 30
+    assert (DEFAULT_EPOCHS, IGATE_RATE) == (30, 5e-5)
     assert DEFAULT_RATES == {"softprompt": 2e-2, "p-tuning": 4e-4, "prefix": 2e-4}
 
 
@@ -52,6 +59,7 @@ def test_every_committed_run_is_found_by_its_key_and_scores_as_stored():
     runs = [r for r in store if r.kind == "run" and not r.data["name"].startswith("sample")]
     assert runs
     for run in runs:
-        assert store.get(Run(run.config["task"], run.settings, run.config["holdout"])) == run
+        asked = Run(run.config["task"], run.settings, run.config["holdout"], split=run.split)
+        assert store.get(asked) == run
         scores = classification_metrics(run.predictions, run.labels, len(run.data["classes"]))
         assert scores.items() <= run.metrics.items()

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from coregate import Settings, Task, report
-from coregate.runs import Measurement, Run, RunStore, jobs, sweep
+from coregate.runs import RECIPE, Measurement, Run, RunStore, sweep
 from support import TEMPLATES, WORDS, write_cb
 
 
@@ -86,19 +86,19 @@ def test_whatever_changes_the_result_changes_the_key(run, tiny, monkeypatch):
         run(label_words={1: "no", 0: "yes", 2: "maybe"}),
     ]
     keys = [variant.key for variant in variants]
-    monkeypatch.setattr(jobs, "RECIPE", jobs.RECIPE + 1)
+    monkeypatch.setattr("coregate.runs.run.RECIPE", RECIPE + 1)
     assert len({*keys, run().key}) == len(variants) + 1
 
 
 def test_defaults_and_number_types_do_not_change_the_key(run):
     @dataclass(frozen=True)
     class Later(Settings):
-        gate: str = "none"
+        novelty: str = "none"
 
     plain = run()
     assert run(seed=np.int64(0), max_length=256).key == plain.key
     assert replace(plain, settings=Later(**vars(plain.settings))).key == plain.key
-    assert replace(plain, settings=Later(**vars(plain.settings), gate="on")).key != plain.key
+    assert replace(plain, settings=Later(**vars(plain.settings), novelty="on")).key != plain.key
 
 
 def test_editing_one_cell_of_a_file_misses_the_cache(run, rows, tmp_path):

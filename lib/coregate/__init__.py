@@ -1,7 +1,8 @@
 """A reproducible companion to the CoRe and IGATE prompt-tuning papers."""
 
 from coregate.classifier import PromptClassifier
+from coregate.data.fewshot import Split, few_shot
 from coregate.data.tasks import Task, load_task
 from coregate.settings import Settings
 
-__all__ = ["PromptClassifier", "Settings", "Task", "load_task"]
+__all__ = ["PromptClassifier", "Settings", "Split", "Task", "few_shot", "load_task"]

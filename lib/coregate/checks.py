@@ -28,3 +28,10 @@ def positive_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a number above zero, not {value!r}.")
     return float(value)
+
+
+def number_within(name: str, value: Any, low: float, high: float) -> float:
+    """Return `value` as a plain float if it lies from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+    return float(value)

@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from tqdm import tqdm
 
@@ -15,13 +18,22 @@ from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
 from coregate.data.rows import Row, Rows, as_rows
 from coregate.display import SequenceView
-from coregate.models import packing
-from coregate.models.backbone import inspect_model, load_backbone, resolve_device, resolve_precision
-from coregate.models.packing import Example
+from coregate.metrics import classification_metrics
+from coregate.models.backbone import (
+    inspect_model,
+    is_masked,
+    load_backbone,
+    resolve_device,
+    resolve_precision,
+)
+from coregate.models.causal import CausalHead
+from coregate.models.gate import build_gate
+from coregate.models.masked import Dart, MaskedHead
+from coregate.models.network import Network
+from coregate.models.packing import Example, in_groups
 from coregate.models.prompts import build_prompt
-from coregate.models.scoring import answer_scores
-from coregate.settings import DEFAULT_RATES, Settings
-from coregate.training.loop import train as run_loop
+from coregate.settings import MASKED_DEFAULTS, Settings
+from coregate.training import loop
 
 # Tokens in one forward pass: enough to keep the matrix products at full rate, and no more.
 CPU_TOKEN_BUDGET = 512
@@ -29,30 +41,41 @@ GPU_TOKEN_BUDGET = 4096
 
 
 class PromptClassifier:
-    """A frozen causal language model that classifies by scoring one word for each label.
+    """A language model that classifies by scoring one word for each label.
 
     Args:
-        model: A hub name or a folder, of type GPT-2, GPT-J or Llama.
-        template: Literal text, `{column}`, `{soft}` (one trained vector each), and `{answer}` at
-            the end.
+        model: A hub name or a folder, causal (GPT-2, GPT-J, Llama) or masked (RoBERTa, BERT).
+        template: Literal text, `{column}`, `{soft}` (one trained vector each), `{sep}`, and one
+            `{answer}`: the mask in a masked model, the end in a causal one.
         label_words: Each label's word or phrase. Its order is the order of the classes.
         label_column: The column that holds the labels.
-        prompt: "p-tuning", "softprompt", "prefix", or "none" for text alone.
+        prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
         prefix_length: The key/value slots that a prefix puts before each example.
         sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
         sampling: Who shares a sequence: "standard" (random), or at s = 2 by similarity: "max",
             "max_10pct", "min_10pct" or "min".
         similarity_model: The sentence-transformers model that measures that similarity.
+        gate: IGATE's gate on the prompt: "none", "trained", the controls "frozen" and "constant",
+            or the ablations "no-cnn", "no-sigmoid" and "no-dense".
+        train_backbone: Whether to fine-tune the language model too, with its dropout.
+        fluency_weight: The weight of DART's fluency loss.
+        fluency_masking: The share of the text's tokens that this loss hides.
         epochs: Passes over the training rows; 30 unless `steps` is given.
         steps: Optimizer steps, in place of `epochs`.
         eval_every: Steps between evaluations on `dev`; one epoch by default.
-        batch_size: Examples in a step, whatever the sequence size.
-        learning_rate: The peak rate; by default the CoRe paper's for this prompt on GPT2-XL.
-        max_length: Positions for one example. Its longest field loses its end until it fits.
-        seed: Decides the initial prompt and the order of the rows.
+        dev_metric: What chooses the checkpoint: "accuracy", or "f1" of the second of two labels.
+        patience: Stop after this many evaluations without a gain; by default, never.
+        batch_size: Examples in a step, whatever the sequence size: 32, or 8 in a masked model.
+        learning_rate: The peak rate of the prompt and the gate. By default the CoRe paper's for
+            this prompt on GPT2-XL, or IGATE's if the backbone is trained.
+        backbone_learning_rate: The backbone's peak rate.
+        max_length: Positions for one example: 256, or 128 in a masked model. An example's longest
+            field loses its end until it fits.
+        seed: Decides the initial prompt and gate, the order of the rows, and dropout.
         precision: "fp32", "bf16", or "auto" for bf16 where the hardware has it.
         device: A torch device, or "auto" for CUDA where there is one.
-        token_budget: Tokens in one forward pass. It sets the memory used, not the result.
+        token_budget: Tokens in one forward pass. It sets the memory used; of the result it moves
+            only rounding and which units dropout drops.
         progress: Whether to show progress bars.
 
     `rows`, `train` and `dev` are each a list of dicts, a DataFrame, a `datasets.Dataset` or the
@@ -71,12 +94,19 @@ class PromptClassifier:
         sequence_size: int = Settings.sequence_size,
         sampling: str = Settings.sampling,
         similarity_model: str = Settings.similarity_model,
+        gate: str = Settings.gate,
+        train_backbone: bool = Settings.train_backbone,
+        fluency_weight: float = Settings.fluency_weight,
+        fluency_masking: float = Settings.fluency_masking,
         epochs: int | None = None,
         steps: int | None = None,
         eval_every: int | None = None,
-        batch_size: int = Settings.batch_size,
+        dev_metric: str = Settings.dev_metric,
+        patience: int | None = None,
+        batch_size: int | None = None,
         learning_rate: float | None = None,
-        max_length: int = Settings.max_length,
+        backbone_learning_rate: float = Settings.backbone_learning_rate,
+        max_length: int | None = None,
         seed: int = Settings.seed,
         precision: str = Settings.precision,
         device: str | torch.device = "auto",
@@ -84,8 +114,10 @@ class PromptClassifier:
         progress: bool = True,
     ) -> None:
         arguments = locals()
-        self.settings = Settings(**{name: arguments[name] for name in Settings.__annotations__})
-        self.labels = list(self.settings.label_words)
+        given = {name: arguments[name] for name in Settings.__annotations__}
+        by_model = {name: value for name, value in MASKED_DEFAULTS.items() if given[name] is None}
+        settings = Settings(**{name: given[name] for name in given.keys() - by_model.keys()})
+        self.labels = list(settings.label_words)
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
         if token_budget is None:
@@ -95,11 +127,17 @@ class PromptClassifier:
         self.history: list[dict[str, Any]] = []
         self.batches: list[list[int]] = []
 
-        config, self.tokenizer = inspect_model(self.settings.model)
-        self.encoder = Encoder(self.settings, self.tokenizer, config.max_position_embeddings)
-        self.backbone = load_backbone(self.settings.model, config, self.precision, self.device)
-        slots = self.encoder.prefix_length or self.encoder.template.soft_slots
-        self.prompt = build_prompt(prompt, slots, self.backbone, self.settings.seed)
+        config, self.tokenizer = inspect_model(settings.model)
+        if is_masked(config) and settings.sequence_size == 1:  # the encoder refuses other sizes
+            settings = replace(settings, **by_model)
+        self.settings = settings
+        self.encoder = Encoder(settings, self.tokenizer, config)
+        self.backbone = load_backbone(
+            settings.model, config, self.precision, self.device, settings.train_backbone
+        )
+        slots, copied = self.encoder.prefix_length or self.encoder.slots, self.encoder.copied
+        self.prompt = build_prompt(prompt, slots, copied, self.backbone, settings.seed)
+        self.gate = build_gate(gate, config.hidden_size, settings.seed, self.device)
 
     def fit(
         self,
@@ -108,7 +146,7 @@ class PromptClassifier:
         *,
         on_step: Callable[[dict[str, Any]], object] | None = None,
     ) -> Self:
-        """Train the prompt from where it stands. With `dev`, keep the best checkpoint on it.
+        """Train from where the weights stand. With `dev`, keep the best checkpoint on it.
 
         Afterwards `history` has one entry for each step, and `batches` each step's row numbers.
         `on_step` is called with each entry as it is made.
@@ -117,13 +155,7 @@ class PromptClassifier:
         rows = as_rows(train)
         examples = self._training_examples(rows, "train")
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
-        dev_examples = None if dev is None else self._training_examples(as_rows(dev), "dev")
-
-        def dev_accuracy() -> float:
-            assert dev_examples is not None
-            predicted = self._scores(dev_examples).argmax(1).tolist()
-            hits = sum(p == e.label for p, e in zip(predicted, dev_examples, strict=True))
-            return 100 * hits / len(dev_examples)
+        validation = None if dev is None else self._validation(as_rows(dev), len(rows))
 
         embeddings = None
         if settings.sampling != "standard":
@@ -131,103 +163,125 @@ class PromptClassifier:
                 rows, self.encoder.template.columns, settings.similarity_model, str(self.device)
             )
         steps = settings.steps_for(len(rows))
-        self.batches = list(
+        batches = list(
             samplers.batches(
                 len(rows), settings.batch_size, steps, settings.seed, settings.sampling, embeddings
             )
         )
-        self.history = run_loop(
-            self.prompt,
-            lambda batch: self._backward([examples[i] for i in batch]),
-            self.batches,
-            steps=steps,
-            learning_rate=settings.learning_rate or DEFAULT_RATES[settings.prompt],
-            dev_accuracy=None if dev is None else dev_accuracy,
-            eval_every=settings.eval_every or -(-len(rows) // settings.batch_size),
-            progress=self.progress,
-            on_step=on_step,
-        )
+        network = self.network
+        with network.dropout(settings.train_backbone):
+            self.history = loop.train(
+                self.optimizer(),
+                lambda batch: network.backward([examples[i] for i in batch]),
+                batches,
+                seed=settings.seed,
+                validation=validation,
+                progress=self.progress,
+                on_step=on_step,
+            )
+        self.batches = batches[: len(self.history)]
         return self
 
     def backward(self, rows: Rows) -> float:
-        """Add one batch's gradient to the prompt's, and return the batch's mean loss.
+        """Add one batch's gradient to whatever is trainable, and return the batch's mean loss.
 
-        Neighbouring rows share a sequence, `sequence_size` at a time.
+        Neighbouring rows share a sequence, `sequence_size` at a time. Dropout is off, unless
+        `backbone.train()` has been called.
         """
-        return self._backward(self._training_examples(as_rows(rows), "rows"))
+        examples = self._training_examples(as_rows(rows), "rows")
+        for group in in_groups(examples, self.settings.sequence_size):
+            self.encoder.check_fits(group, len(group))
+        return self.network.backward(examples)
 
-    def predict(self, rows: Rows) -> list[Any]:
+    def optimizer(self) -> torch.optim.Optimizer:
+        """A new optimizer like the one that `fit` uses, at the peak learning rates."""
+        added = [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
+        rates = self.settings.peak_rate, self.settings.backbone_learning_rate
+        return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
+
+    def predict(self, rows: Rows, *, gate_values: ArrayLike | None = None) -> list[Any]:
         """The likeliest label of each row, in row order. Every row is read alone."""
-        return [self.labels[i] for i in self.predict_proba(rows).to_numpy().argmax(1)]
+        probabilities = self.predict_proba(rows, gate_values=gate_values)
+        return [self.labels[i] for i in probabilities.to_numpy().argmax(1)]
 
-    def predict_proba(self, rows: Rows) -> pd.DataFrame:
-        """The softmax of the label words' log-probabilities, with one column for each label."""
-        scores = self._scores(self._encode(as_rows(rows)))
+    def predict_proba(self, rows: Rows, *, gate_values: ArrayLike | None = None) -> pd.DataFrame:
+        """The softmax of the label words' log-probabilities, with one column for each label.
+
+        `gate_values` replaces the gate's own: one for all, one for each channel, or (rows, D).
+        """
+        examples = self._encode(as_rows(rows))
+        gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
+        scores = self.network.scores(self._with_bar(examples), gates).view(-1, len(self.labels))
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         return pd.DataFrame(scores.double().softmax(1).numpy(), index=index, columns=self.labels)
+
+    def gate_values(self, rows: Rows) -> np.ndarray:
+        """The weight that the gate gives each channel of each row's prompt: (rows, D)."""
+        self._need_gate()
+        return self.network.gate_values(self._with_bar(self._encode(as_rows(rows)))).numpy()
 
     def show(self, rows: Rows) -> SequenceView:
         """The sequences that these rows make: packed, if they have labels, as in training."""
         listed = as_rows(rows)
         labelled = all(self.settings.label_column in row for row in listed)
         examples = self.encoder.encode(listed, labelled=labelled)
-        groups = self._groups(examples) if labelled else [[example] for example in examples]
+        groups = in_groups(examples, self.settings.sequence_size if labelled else 1)
         return SequenceView.of(groups, self.encoder)
 
-    def _backward(self, examples: Sequence[Example]) -> float:
-        if self.backbone.is_activation_checkpointing:
-            raise ValueError(
-                "The packed pass does not support gradient checkpointing. Turn it off on the "
-                "backbone, and lower token_budget to save memory."
-            )
-        groups = self._groups(examples)
-        for group in groups:
-            self.encoder.check_fits(group, len(group))
-        sequences = [
-            packing.training_sequence(group, self.encoder.answers, self.encoder.prefix_length)
-            for group in groups
-        ]
-        # The prompt's encoder runs once each way, however many passes the batch needs.
-        encoded = self.prompt()
-        vectors = encoded.detach().requires_grad_()
-        total = torch.zeros((), device=self.device)
-        for batch in self._passes(sequences):
-            scores = answer_scores(self.backbone, vectors, batch, self.precision)
-            loss = -scores.sum() / len(examples)
-            loss.backward()
-            total += loss.detach()
-        encoded.backward(vectors.grad)
-        return total.item()
-
-    @torch.no_grad()
-    def _scores(self, examples: Sequence[Example]) -> Tensor:
-        """Each label word's log-probability after each example: (rows, labels)."""
-        sequences = (
-            packing.scoring_sequence(example, self.encoder.answers, self.encoder.prefix_length)
-            for example in tqdm(
-                examples, "Predicting", unit="row", leave=False, delay=2, disable=not self.progress
-            )
+    @property
+    def network(self) -> Network:
+        """`prompt`, `gate` and `backbone` as they now are, joined into one forward pass."""
+        settings, encoder = self.settings, self.encoder
+        head: CausalHead | MaskedHead
+        if encoder.masked:
+            fluency = settings.fluency_masking, settings.fluency_weight
+            dart = Dart(encoder.slots, self.tokenizer.mask_token_id, *fluency)
+            tokens = [token for (token,) in encoder.answers]
+            head = MaskedHead(self.backbone, tokens, dart if settings.prompt == "dart" else None)
+        else:
+            sizes = encoder.prefix_length, settings.sequence_size
+            head = CausalHead(self.backbone, encoder.answers, *sizes)
+        return Network(
+            self.prompt, self.gate, head, encoder.placeholder, self.precision, self.token_budget
         )
-        vectors = self.prompt()
-        scores: list[float] = []
-        for batch in self._passes(sequences):
-            scores += answer_scores(self.backbone, vectors, batch, self.precision).tolist()
-        table = torch.tensor(scores).view(len(examples), len(self.labels))
-        if not table.isfinite().all():
-            raise FloatingPointError("The model gave non-finite scores; its prompt has diverged.")
-        return table
 
-    def _passes(self, sequences: Iterable[packing.TokenSequence]) -> Iterator[packing.Batch]:
-        for group in packing.within_budget(sequences, self.token_budget):
-            yield packing.collate(group, self.encoder.prefix_length > 0, self.device)
+    def _validation(self, rows: Sequence[Row], training_rows: int) -> loop.Validation:
+        settings, classes = self.settings, len(self.labels)
+        examples = self._training_examples(rows, "dev")
+        labels: list[Any] = [example.label for example in examples]
 
-    def _groups(self, examples: Sequence[Example]) -> list[Sequence[Example]]:
-        size = self.settings.sequence_size
-        return [examples[i : i + size] for i in range(0, len(examples), size)]
+        def score() -> float:
+            predicted = self.network.scores(self._with_bar(examples)).view(-1, classes).argmax(1)
+            return classification_metrics(predicted.tolist(), labels, classes)[settings.dev_metric]
+
+        every = settings.eval_every or -(-training_rows // settings.batch_size)
+        return loop.Validation(f"dev_{settings.dev_metric}", score, every, settings.patience)
+
+    def _need_gate(self) -> None:
+        if self.gate is None:
+            raise ValueError('There are no gate values, because this model has gate="none".')
+
+    def _given_gates(self, values: ArrayLike, rows: int) -> Tensor:
+        self._need_gate()
+        shape = (rows, self.backbone.config.hidden_size)
+        try:
+            gates = torch.tensor(np.asarray_chkfinite(values, np.float32).copy()).expand(shape)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ValueError(
+                f"gate_values must be finite numbers: one, {shape[1]} or {shape}. {error}"
+            ) from error
+        return gates
+
+    def _with_bar(self, examples: Sequence[Example]) -> Iterable[Example]:
+        hidden = not self.progress
+        return tqdm(examples, "Predicting", unit="row", leave=False, delay=2, disable=hidden)
 
     def _training_examples(self, rows: Sequence[Row], name: str) -> list[Example]:
-        if self.settings.prompt == "none":
-            raise ValueError('prompt="none" has nothing to train. Use predict, or another prompt.')
+        if not self.settings.trains:
+            raise ValueError(
+                'prompt="none" has nothing to train. Use predict, another prompt, or '
+                "train_backbone=True."
+            )
         if not rows:
             raise ValueError(f"{name} has no rows.")
         return self._encode(rows, labelled=True)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import groupby
 from typing import Any, Self
 
 from coregate.data.encoding import Encoder
 from coregate.models.packing import Example
 
-_BACKGROUNDS = {"soft": "#56B4E9", "prefix": "#CC79A7", "answer": "#F0E442"}
+_BACKGROUNDS = {"soft": "#56B4E9", "prefix": "#CC79A7", "answer": "#F0E442", "special": "#DDDDDD"}
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,18 @@ class SequenceView:
 
 def _spans(example: Example, encoder: Encoder) -> list[tuple[str, str]]:
     spans = [("prefix", f"prefix {slot}") for slot in range(encoder.prefix_length)]
-    run: list[int] = []
-    for token in example.ids:
-        if token < 0:
-            spans += [("text", _decode(encoder.tokenizer, run)), ("soft", f"soft {~token}")]
-            run = []
+    tokenizer, label = encoder.tokenizer, example.label
+    word = "?" if label is None else _decode(tokenizer, encoder.answers[label]).strip()
+    answer = ("answer", f"answer: {word}")
+    kinds = ("text" if kind in ("field", "literal") else kind for kind in example.kinds)
+    for kind, run in groupby(zip(kinds, example.ids, strict=True), key=lambda pair: pair[0]):
+        ids = [token for _, token in run]
+        if kind == "soft":
+            spans += [(kind, f"soft {~token}") for token in ids]
         else:
-            run.append(token)
-    word = (
-        "?" if example.label is None else _decode(encoder.tokenizer, encoder.answers[example.label])
-    )
-    spans += [("text", _decode(encoder.tokenizer, run)), ("answer", f"answer: {word.strip()}")]
+            spans.append(answer if kind == "answer" else (kind, _decode(tokenizer, ids)))
+    if not encoder.masked:
+        spans.append(answer)
     return [span for span in spans if span[1]]
 
 

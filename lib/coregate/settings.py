@@ -7,16 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from coregate.checks import one_of, positive_number, whole_number
+from coregate.checks import number_within, one_of, positive_number, whole_number
 from coregate.data.samplers import SAMPLINGS
 from coregate.data.template import Template
+from coregate.models.gate import GATES
 
 Label = str | int | float | bool
 
-PROMPTS = ("softprompt", "p-tuning", "prefix", "none")
+PROMPTS = ("softprompt", "p-tuning", "prefix", "dart", "none")
+DEV_METRICS = ("accuracy", "f1")
 PRECISIONS = ("auto", "fp32", "bf16")
 DEFAULT_EPOCHS = 30  # CoRe Appendix B, for the small tasks
 DEFAULT_RATES = {"softprompt": 2e-2, "p-tuning": 4e-4, "prefix": 2e-4}  # CoRe Table 6, GPT2-XL
+IGATE_RATE = 5e-5  # for a prompt beside a backbone that is trained too, and for a gate alone
+MASKED_DEFAULTS: dict[str, Any] = {"batch_size": 8, "max_length": 128}  # IGATE's
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,13 @@ class Settings:
     max_length: int = 256
     seed: int = 0
     precision: str = "auto"
+    gate: str = "none"
+    train_backbone: bool = False
+    backbone_learning_rate: float = 1e-5
+    dev_metric: str = "accuracy"
+    patience: int | None = None
+    fluency_weight: float = 0.5
+    fluency_masking: float = 0.1
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
@@ -51,7 +62,18 @@ class Settings:
         one_of("prompt", self.prompt, PROMPTS)
         one_of("sampling", self.sampling, SAMPLINGS)
         one_of("precision", self.precision, PRECISIONS)
+        one_of("gate", self.gate, GATES)
+        one_of("dev_metric", self.dev_metric, DEV_METRICS)
         self._check_template()
+        if self.gate != "none" and self.prompt == "prefix":
+            raise ValueError(
+                f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "
+                'Use another prompt, or gate="none".'
+            )
+        if self.dev_metric == "f1" and len(self.label_words) != 2:
+            raise ValueError(
+                f'dev_metric="f1" needs two labels, not {len(self.label_words)}; use "accuracy".'
+            )
         if self.epochs is not None and self.steps is not None:
             raise ValueError("Both epochs and steps are set; give one of them.")
         if self.sequence_size > self.batch_size:
@@ -75,11 +97,18 @@ class Settings:
             values[name] = os.fspath(value)
         for name in ("prefix_length", "sequence_size", "batch_size", "max_length"):
             values[name] = whole_number(name, getattr(self, name))
-        for name in ("epochs", "steps", "eval_every"):
+        for name in ("epochs", "steps", "eval_every", "patience"):
             if getattr(self, name) is not None:
                 values[name] = whole_number(name, getattr(self, name))
         if self.learning_rate is not None:
             values["learning_rate"] = positive_number("learning_rate", self.learning_rate)
+        rate = "backbone_learning_rate"
+        values[rate] = positive_number(rate, self.backbone_learning_rate)
+        for name, highest in (("fluency_weight", 100), ("fluency_masking", 1)):
+            values[name] = number_within(name, getattr(self, name), 0, highest)
+        if not isinstance(self.train_backbone, bool | np.bool_):
+            raise ValueError(f"train_backbone must be True or False, not {self.train_backbone!r}.")
+        values["train_backbone"] = bool(self.train_backbone)
         values["seed"] = whole_number("seed", self.seed, minimum=0)
         return values
 
@@ -101,6 +130,21 @@ class Settings:
                 f"The template shows the label column {self.label_column!r} to the model. "
                 "Use {answer} where the label belongs."
             )
+
+    @property
+    def trains(self) -> bool:
+        """Whether anything is trainable."""
+        fixed_gate = self.gate in ("none", "frozen", "constant")
+        return self.train_backbone or self.prompt != "none" or not fixed_gate
+
+    @property
+    def peak_rate(self) -> float:
+        """The peak learning rate of the prompt and the gate."""
+        if self.learning_rate is not None:
+            return self.learning_rate
+        if self.prompt == "dart":  # its vectors stand in for rows of the backbone's vocabulary
+            return self.backbone_learning_rate
+        return IGATE_RATE if self.train_backbone else DEFAULT_RATES.get(self.prompt, IGATE_RATE)
 
     def steps_for(self, rows: int) -> int:
         """The number of optimizer steps on a training set of this size."""

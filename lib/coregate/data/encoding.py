@@ -1,13 +1,14 @@
 """Rows to token ids: each piece of the template is tokenized alone, and only fields are cut."""
 
 import heapq
-import warnings
 from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
+from coregate.data.compatibility import check_label_words, check_suits_model
 from coregate.data.rows import Row, class_indices, texts
-from coregate.data.template import Template
+from coregate.data.template import Piece, Template
+from coregate.models.backbone import is_masked, position_count
+from coregate.models.gate import PLACEHOLDER
 from coregate.models.packing import Example
 from coregate.settings import Settings
 
@@ -16,37 +17,55 @@ class TruncationWarning(UserWarning):
     """Some rows were longer than `max_length`."""
 
 
+class Part(NamedTuple):
+    """The ids of one piece of a template, and their kind."""
+
+    kind: str
+    ids: list[int]
+
+
 class Encoder:
-    """Encodes rows for one classifier's settings and a model with `positions` positions.
+    """Encodes rows for one classifier's settings, and refuses what its model cannot do.
 
     `max_length` bounds an example's positions: its prefix slots, its tokens, its soft slots and the
-    longest label word. A row is therefore cut the same way in training and in prediction.
+    mask or the longest label word. A row is therefore cut the same way in training and prediction.
     """
 
-    def __init__(self, settings: Settings, tokenizer: Any, positions: int) -> None:
+    def __init__(self, settings: Settings, tokenizer: Any, config: Any) -> None:
         self.settings = settings
         self.tokenizer = tokenizer
-        self.positions = positions
+        self.masked = is_masked(config)
+        self.positions = position_count(config)
         self.prefix_length = settings.prefix_length if settings.prompt == "prefix" else 0
-        self.template = template = Template.parse(settings.template)
-        if template.pieces[-1].kind != "answer":
-            raise ValueError(
-                f"A causal model answers at the end, so {settings.template!r} must end with "
-                "{answer}."
-            )
-        words = list(settings.label_words.values())
-        self.answers = self._tokenize([" " + word for word in words])
-        _check_answers(words, self.answers)
+        self.template = Template.parse(settings.template)
+        self.placeholder = (self._tokenize([PLACEHOLDER])[0] or [0])[-1]
+        self.answers = self._tokenize([" " + word for word in settings.label_words.values()])
+        check_suits_model(settings, self.masked)
+        check_label_words(settings, self.answers, tokenizer, self.masked)
 
-        slots = iter(range(template.soft_slots))
+        self.slots = 0  # the template's soft slots; for DART, its own tokens
+        self.copied: list[int] = []  # DART's: the tokens that its prompt starts as
+        self._fields = {i: p for i, p in enumerate(self.template.pieces) if p.kind == "field"}
         self._fixed = {
-            i: [~next(slots)] if piece.kind == "soft" else self._tokenize([piece.text])[0]
-            for i, piece in enumerate(template.pieces)
-            if piece.kind in ("soft", "literal")
+            i: self._fixed_part(piece)
+            for i, piece in enumerate(self.template.pieces)
+            if piece.kind != "field"
         }
-        self._fields = {i: p for i, p in enumerate(template.pieces) if p.kind == "field"}
-        self._overhead = self.prefix_length + max(map(len, self.answers))
-        taken = self._overhead + sum(map(len, self._fixed.values()))
+        if self.masked:
+            self._fixed[-1] = Part("special", [self._special("cls")])
+            self._fixed[len(self.template.pieces)] = Part("special", [self._special("sep")])
+        if settings.prompt == "dart":
+            self.copied += [token for (token,) in self.answers]
+        if settings.gate != "none" and not any(
+            part.ids for part in self._fixed.values() if part.kind in ("soft", "literal")
+        ):
+            raise ValueError(
+                f"gate={settings.gate!r} has nothing to gate: {settings.template!r} has no "
+                '{soft} and no text of its own. Add either, or use gate="none".'
+            )
+
+        self._overhead = 0 if self.masked else self.prefix_length + max(map(len, self.answers))
+        taken = self._overhead + sum(len(part.ids) for part in self._fixed.values())
         self._room = settings.max_length - taken
         if self._room < len(self._fields):
             raise ValueError(
@@ -69,15 +88,19 @@ class Encoder:
             lengths = [len(field) for field in fields]
             kept = trim_longest(lengths, self._room)
             parts = self._fixed | {
-                i: field[:n] for i, field, n in zip(self._fields, fields, kept, strict=True)
+                i: Part("field", field[:n])
+                for i, field, n in zip(self._fields, fields, kept, strict=True)
             }
-            ids = [token for i in sorted(parts) for token in parts[i]]
+            ids = [token for i in sorted(parts) for token in parts[i].ids]
+            kinds = [parts[i].kind for i in sorted(parts) for _ in parts[i].ids]
             if not ids:
                 raise ValueError(
                     f"Row {number} is empty, and the template adds no token to predict from. "
                     "Drop the row, or put some text in the template."
                 )
-            examples.append(Example(ids, labels[number] if labels else None, kept != lengths))
+            examples.append(
+                Example(ids, kinds, labels[number] if labels else None, kept != lengths)
+            )
         return examples
 
     def check_fits(self, examples: Sequence[Example], together: int) -> None:
@@ -92,6 +115,30 @@ class Encoder:
                 f"{self.positions}. Set max_length to {self.positions // len(longest)} or less"
                 + (", or lower sequence_size." if packed else ".")
             )
+
+    def _fixed_part(self, piece: Piece) -> Part:
+        match piece.kind:
+            case "answer":
+                return Part("answer", [self._special("mask")] if self.masked else [])
+            case "sep":
+                return Part("special", [self._special("sep" if self.masked else "eos")])
+            case "soft":
+                return self._new_slots(1)
+        (tokens,) = self._tokenize([piece.text])
+        if self.settings.prompt != "dart":
+            return Part("literal", tokens)
+        self.copied += tokens
+        return self._new_slots(len(tokens))
+
+    def _new_slots(self, count: int) -> Part:
+        self.slots += count
+        return Part("soft", [~slot for slot in range(self.slots - count, self.slots)])
+
+    def _special(self, name: str) -> int:
+        token = getattr(self.tokenizer, f"{name}_token_id")
+        if token is None:
+            raise ValueError(f"The tokenizer of {self.settings.model!r} has no {name} token.")
+        return token
 
     def _tokenize(self, strings: list[str]) -> list[list[int]]:
         if not strings:
@@ -116,19 +163,3 @@ def trim_longest(lengths: Sequence[int], room: int) -> list[int]:
         kept[i] = min(lengths[i], room // (len(lengths) - done))  # an equal share of what is left
         room -= kept[i]
     return kept
-
-
-def _check_answers(words: list[str], answers: list[list[int]]) -> None:
-    by_length = sorted(zip(words, answers, strict=True), key=lambda pair: len(pair[1]))
-    for (short, start), (long, tokens) in combinations(by_length, 2):
-        if start == tokens:
-            raise ValueError(
-                f"The label words {short!r} and {long!r} are the same to the model; "
-                "give each label a word of its own."
-            )
-        if start == tokens[: len(start)]:
-            warnings.warn(
-                f"The label word {long!r} begins with the label word {short!r}, so it can never "
-                "score higher and will not be predicted.",
-                stacklevel=4,
-            )

@@ -59,6 +59,13 @@ class Task:
         return self._split("train")
 
     @property
+    def dev(self) -> Dataset:
+        """A few-shot split's rows for choosing a checkpoint."""
+        if "dev" not in self.splits:
+            raise ValueError(f"{self.name} has no dev rows; only a split from few_shot has them.")
+        return self.splits["dev"]
+
+    @property
     def validation(self) -> Dataset:
         """The rows to score: the official validation set, or AG News's test set."""
         return self._split("validation")
@@ -66,12 +73,13 @@ class Task:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the texts and labels, in order, whatever file format they came from."""
-        digest = hashlib.sha256()
-        for split in (self.train, self.validation):
-            columns = split.select_columns([*self.fields, "label"]).to_dict()
-            content = [[text.strip() for text in columns[field]] for field in self.fields]
-            digest.update(json.dumps([self.fields, content, columns["label"]]).encode())
-        return digest.hexdigest()[:16]
+        dev = [self.dev] if "dev" in self.splits else []
+        return self._digest(self.train, self.validation, *dev)
+
+    @cached_property
+    def test_fingerprint(self) -> str:
+        """The same for the validation rows alone, which all few-shot splits of a task share."""
+        return self._digest(self.validation)
 
     def holdout(self, rows: int) -> Self:
         """The task with a fixed sample of its training rows in place of the validation set."""
@@ -87,6 +95,14 @@ class Task:
         sizes = ", ".join(f"{len(rows)} {split}" for split, rows in self.splits.items())
         return f"Task({self.name!r}: {sizes}; fields {list(self.fields)}; labels {self.labels})"
 
+    def _digest(self, *splits: Dataset) -> str:
+        digest = hashlib.sha256()
+        for split in splits:
+            columns = split.select_columns([*self.fields, "label"]).to_dict()
+            content = [[text.strip() for text in columns[field]] for field in self.fields]
+            digest.update(json.dumps([self.fields, content, columns["label"]]).encode())
+        return digest.hexdigest()[:16]
+
     def _split(self, split: str) -> Dataset:
         if split not in self.splits:
             raise ValueError(
@@ -101,6 +117,12 @@ def base_name(name: str) -> str:
     return one_of("task", name.partition("@")[0] if isinstance(name, str) else name, _NAMES)
 
 
+def data_folder(data_dir: str | os.PathLike[str] | None) -> Path | None:
+    """`data_dir`, else `$COREGATE_DATA`, else None for the hub."""
+    folder = data_dir or os.environ.get("COREGATE_DATA")
+    return find_folder(folder) if folder else None
+
+
 def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task:
     """Load a built-in task from `data_dir`, else `$COREGATE_DATA`, else the Hugging Face hub.
 
@@ -112,8 +134,8 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     if base in SAMPLES:
         return _load_sample(base)
     benchmark = BENCHMARKS[base]
-    folder = data_dir or os.environ.get("COREGATE_DATA")
-    splits = _from_folder(base, find_folder(folder)) if folder else _from_hub(base)
+    folder = data_folder(data_dir)
+    splits = _from_folder(base, folder) if folder else _from_hub(base)
     splits = {split: _labelled(base, split, rows) for split, rows in splits.items()}
 
     train, validation = (len(splits.get(split, ())) for split in SPLITS)

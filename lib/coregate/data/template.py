@@ -1,11 +1,12 @@
-"""The template language: literal text, `{column}`, `{soft}` and exactly one `{answer}`."""
+"""The template language: literal text, `{column}`, `{soft}`, `{sep}` and exactly one `{answer}`."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-Kind = Literal["literal", "field", "soft", "answer"]
+Kind = Literal["literal", "field", "soft", "sep", "answer"]
 
+_RESERVED: dict[str, Kind] = {"soft": "soft", "sep": "sep", "answer": "answer"}
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
 
 
@@ -73,13 +74,11 @@ class Template:
 
 def placeholder_for(column: str) -> str:
     """The template text that reads `column`."""
-    reserved = column in ("soft", "answer") or column.startswith("column:")
+    reserved = column in _RESERVED or column.startswith("column:")
     return f"{{column:{column}}}" if reserved else f"{{{column}}}"
 
 
 def _placeholder(name: str, space: bool) -> Piece:
-    if name == "soft":
-        return Piece("soft")
-    if name == "answer":
-        return Piece("answer")
+    if name in _RESERVED:
+        return Piece(_RESERVED[name])
     return Piece("field", name.removeprefix("column:"), space)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import torch
@@ -15,6 +15,7 @@ from coregate.experiments.cost import cost_estimate
 from coregate.experiments.profiles import (
     PAPER_MODELS,
     PROFILES,
+    Profile,
     core_settings,
     seed_count,
 )
@@ -42,6 +43,9 @@ OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "
 class Experiment:
     """The parameters that every experiment notebook takes, resolved against its profile."""
 
+    profiles: ClassVar[Mapping[str, Profile]] = PROFILES
+    overridable: ClassVar[Sequence[str]] = OVERRIDABLE
+
     name: str
     profile: str
     seeds: list[int] | None
@@ -65,8 +69,9 @@ class Experiment:
             name=name,
             profile=profile,
             seeds=parameters.as_seeds(given["seeds"]),
-            models=parameters.as_list("model", given["model"]) or list(PROFILES[profile].models),
-            overrides=parameters.as_settings("overrides", given["overrides"], OVERRIDABLE),
+            models=parameters.as_list("model", given["model"])
+            or list(cls.profiles[profile].models),
+            overrides=parameters.as_settings("overrides", given["overrides"], cls.overridable),
             data_dir=folders["data_dir"],
             runs_dir=folders["runs_dir"] or project_root() / "figures" / "runs",
             figures_dir=folders["figures_dir"] or project_root() / "figures",
@@ -77,7 +82,7 @@ class Experiment:
     def __str__(self) -> str:
         changed = f" Changed settings: {self.overrides}." if self.overrides else ""
         seeds = f" Seeds: {', '.join(map(str, self.seeds))}." if self.seeds else ""
-        return f"Profile {self.profile}. {PROFILES[self.profile].note}{changed}{seeds}"
+        return f"Profile {self.profile}. {self.profiles[self.profile].note}{changed}{seeds}"
 
     def core_runs(
         self, model: str, task: str, prompt: str, sequence_size: int, sampling: str = "standard"

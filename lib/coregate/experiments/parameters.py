@@ -78,8 +78,9 @@ def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]
     try:
         value = json.loads(value) if isinstance(value, str) else value
         settings = dict(value or {}) if isinstance(value, Mapping | None) else None
-        if settings and isinstance(settings.get("learning_rate"), str):  # YAML's reading of 1e-4
-            settings["learning_rate"] = float(settings["learning_rate"])
+        for key, rate in (settings or {}).items():
+            if settings and str(key).endswith("learning_rate") and isinstance(rate, str):
+                settings[key] = float(rate)  # YAML reads 1e-4 as text
     except ValueError:
         settings = None
     if settings is None:

@@ -1,4 +1,4 @@
-"""The three scales at which a notebook runs. They differ in settings alone."""
+"""The three scales at which a CoRe notebook runs. They differ in settings alone."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,30 +19,28 @@ class Profile:
     """One scale: its models and its number of seeds."""
 
     models: tuple[str, ...]
-    similarity_model: str
     seeds: int
     note: str
+    similarity_model: str = Settings.similarity_model
 
 
 PROFILES = {
     "quick": Profile(
         ("distilbert/distilgpt2",),
-        Settings.similarity_model,
         seeds=2,
         note="A few steps on a bundled sample. It shows that the code runs; the scores mean "
         "nothing more.",
     ),
     "cpu": Profile(
         ("openai-community/gpt2",),
-        Settings.similarity_model,
         seeds=3,
         note="The real benchmarks, with a smaller model and a shorter schedule than the paper's.",
     ),
     "paper": Profile(
         tuple(PAPER_MODELS),
-        "sentence-transformers/stsb-roberta-large",
         seeds=10,
         note="The published models and settings, for GPUs.",
+        similarity_model="sentence-transformers/stsb-roberta-large",
     ),
 }
 

@@ -23,7 +23,8 @@ class Layout:
     """Where the sequences lie. A place is a token or a prefix slot; N counts places, T tokens."""
 
     lengths: list[int]  # places in each sequence
-    masks: list[Tensor | None]  # who sees whom in each sequence; None is plain causal attention
+    causal: bool  # whether a place sees only those before it, where a sequence has no mask
+    masks: list[Tensor | None]  # who sees whom in each sequence
     sources: Tensor  # (N,) each place's row in [the T tokens; the prefix's slots]
     token_places: Tensor  # (T,) each token's place
 
@@ -63,7 +64,7 @@ def packed_attention(
                 k_i,
                 v_i,
                 attn_mask=mask,
-                is_causal=mask is None,
+                is_causal=layout.causal and mask is None,
                 dropout_p=kwargs["dropout"],
                 scale=kwargs["scaling"],
                 enable_gqa=query.shape[1] != key.shape[1],

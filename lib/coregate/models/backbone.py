@@ -1,10 +1,10 @@
-"""Loading a frozen language model for the packed forward pass."""
+"""Loading a language model for the packed forward pass."""
 
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
@@ -13,7 +13,23 @@ from coregate.quiet import quiet_loading
 
 # Each is tested against plain transformers. Others may bypass the attention interface, or add
 # sliding windows and logit scaling that the packed pass would silently leave out.
-ARCHITECTURES = ("gpt2", "gptj", "llama")
+CAUSAL = ("gpt2", "gptj", "llama")
+MASKED = ("roberta", "bert")
+
+
+def is_masked(config: Any) -> bool:
+    """Whether the model fills a mask, as against continuing a text."""
+    return config.model_type in MASKED
+
+
+def first_position(config: Any) -> int:
+    """RoBERTa numbers its positions from just above its padding id."""
+    return config.pad_token_id + 1 if config.model_type == "roberta" else 0
+
+
+def position_count(config: Any) -> int:
+    """The longest sequence that the model holds: for RoBERTa 512, though its config says 514."""
+    return config.max_position_embeddings - first_position(config)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -48,14 +64,16 @@ def inspect_model(name: str) -> tuple[Any, Any]:
     return config, tokenizer
 
 
-def load_backbone(name: str, config: Any, precision: str, device: torch.device) -> Any:
-    """The frozen model, without dropout.
+def load_backbone(
+    name: str, config: Any, precision: str, device: torch.device, trainable: bool = False
+) -> Any:
+    """A fresh copy of the model, with dropout off.
 
-    In bf16 only the blocks' matrices are cast. Embeddings, norms, the residual stream and the head
-    stay in fp32: GPT-2's logits lie near -100, where neighbouring bf16 values are 0.5 apart.
+    In bf16 only a frozen model's block matrices are cast. Embeddings, norms, the residual stream
+    and the head stay in fp32: GPT-2's logits lie near -100, where bf16's values are 0.5 apart.
     """
     model, report = _load(
-        AutoModelForCausalLM,
+        AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM,
         name,
         config=config,
         dtype=torch.float32,
@@ -63,18 +81,20 @@ def load_backbone(name: str, config: Any, precision: str, device: torch.device) 
         output_loading_info=True,
     )
     if missing := sorted(report["missing_keys"]):
-        part = "LM head" if any("lm_head" in key for key in missing) else "complete set of weights"
+        part = (
+            "LM head" if missing[0].startswith(("lm_head", "cls.")) else "complete set of weights"
+        )
         raise ValueError(
             f"{name!r} has no {part}: {', '.join(missing[:3])} would be random. "
-            "Use a checkpoint saved from a causal language model."
+            "Use a checkpoint saved from a causal or masked language model."
         )
 
     for module in list(model.base_model.modules()):
         if isinstance(getattr(module, "act", None), NewGELUActivation):
             module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
-        if precision == "bf16" and isinstance(module, nn.Linear | Conv1D):
+        if precision == "bf16" and not trainable and isinstance(module, nn.Linear | Conv1D):
             module.to(torch.bfloat16)
-    return model.requires_grad_(False).eval().to(device)
+    return model.requires_grad_(trainable).eval().to(device)
 
 
 def _load(auto: Any, name: str, **options: Any) -> Any:
@@ -89,16 +109,19 @@ def _load(auto: Any, name: str, **options: Any) -> Any:
 
 
 def _check_architecture(name: str, config: Any) -> None:
-    if config.model_type in ARCHITECTURES:
+    saved_as = (config.architectures or [""])[0]
+    heads = ("MaskedLM", "PreTraining", "CausalLM", "LMHeadModel", "ForConditionalGeneration")
+    if config.model_type in CAUSAL:  # the head is tied to the embeddings, or found missing on load
         return
-    saved_as = (config.architectures or [config.model_type])[0]
-    if saved_as.endswith("ForMaskedLM"):
-        cause = "is a masked language model"
-    elif saved_as.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
-        cause = f"has the unsupported architecture {config.model_type!r}"
-    else:
+    if saved_as and not saved_as.endswith(heads):
         cause = f"has no LM head (it was saved as {saved_as})"
+    elif not is_masked(config):
+        cause = f"has the unsupported architecture {config.model_type!r}"
+    elif config.is_decoder:
+        cause = "is an encoder set up as a decoder"
+    else:
+        return
     raise ValueError(
-        f"{name!r} {cause}. Use a causal language model of type {', '.join(ARCHITECTURES)}, "
-        "such as 'openai-community/gpt2'."
+        f"{name!r} {cause}. Use a causal language model ({', '.join(CAUSAL)}) or a masked one "
+        f"({', '.join(MASKED)}), such as 'openai-community/gpt2' or 'FacebookAI/roberta-base'."
     )

@@ -1,12 +1,13 @@
 """Examples to sequences, and sequences to one row of tokens with no padding.
 
 A sequence lists what stands at each place, and which tokens to score from where. Training and
-prediction differ only in how they build it.
+prediction, in causal and in masked models, differ only in how they build it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,17 +17,28 @@ from coregate.models.attention import Layout
 
 @dataclass(frozen=True)
 class Example:
-    """One row, up to its answer."""
+    """One row in its template, without its label word."""
 
     ids: list[int]  # soft slot k is stored as ~k, which is negative
+    kinds: list[str]  # for each id: "field", "literal", "soft", "special", or "answer" for a mask
     label: int | None  # the class index, where the row is used for training
     truncated: bool
+
+    def places(self, kind: str) -> list[int]:
+        """Where the ids of one kind stand."""
+        return [place for place, found in enumerate(self.kinds) if found == kind]
+
+    @property
+    def prompt_places(self) -> list[int]:
+        """What a gate multiplies: the soft slots or, without any, the template's own tokens."""
+        return self.places("soft") or self.places("literal")
 
 
 @dataclass
 class TokenSequence:
     """What the backbone reads as one context."""
 
+    causal: bool = True
     # A token id, or ~k for the prompt's k-th vector: a soft slot, or a prefix slot.
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
@@ -34,6 +46,7 @@ class TokenSequence:
     branches: list[int] = field(default_factory=list)
     # One entry per answer: the (place to read from, token to score) of each of its tokens.
     answers: list[list[tuple[int, int]]] = field(default_factory=list)
+    examples: list[tuple[int, Example]] = field(default_factory=list)  # each with its first place
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -44,38 +57,15 @@ class TokenSequence:
         self.positions += range(position, position + len(ids))
         self.branches += [branch] * len(ids)
 
-
-def training_sequence(
-    examples: Sequence[Example], answers: Sequence[list[int]], prefix_length: int
-) -> TokenSequence:
-    """CoRe Section 3: prompt, example and label word, then the same again for each example."""
-    sequence = TokenSequence()
-    for number, example in enumerate(examples, 1):
-        assert example.label is not None
-        answer = answers[example.label]
-        sequence.add(_with_prefix(example, prefix_length), len(sequence))
-        sequence.answers.append(list(enumerate(answer, len(sequence) - 1)))
-        # The sequence's very last token is scored, but nothing reads it.
-        sequence.add(answer if number < len(examples) else answer[:-1], len(sequence))
-    return sequence
+    def add_example(self, example: Example, prefix_length: int = 0) -> None:
+        """Append a prefix's slots, if there are any, and then the example."""
+        self.examples.append((len(self) + prefix_length, example))
+        self.add([~slot for slot in range(prefix_length)] + example.ids, len(self))
 
 
-def scoring_sequence(
-    example: Example, answers: Sequence[list[int]], prefix_length: int
-) -> TokenSequence:
-    """One example, then every label word on a branch of its own, so the example is read once."""
-    sequence = TokenSequence()
-    sequence.add(_with_prefix(example, prefix_length), 0)
-    end = len(sequence)
-    for branch, answer in enumerate(answers, 1):
-        later = enumerate(answer[1:], len(sequence))
-        sequence.answers.append([(end - 1, answer[0]), *later])
-        sequence.add(answer[:-1], end, branch)
-    return sequence
-
-
-def _with_prefix(example: Example, prefix_length: int) -> list[int]:
-    return [~slot for slot in range(prefix_length)] + example.ids
+def in_groups(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
+    """Neighbours, `size` at a time; the last group takes what is left."""
+    return [examples[i : i + size] for i in range(0, len(examples), size)]
 
 
 def within_budget(sequences: Iterable[TokenSequence], budget: int) -> Iterator[list[TokenSequence]]:
@@ -99,11 +89,19 @@ class Batch:
     ids: Tensor  # (T,)
     positions: Tensor  # (T,)
     layout: Layout
+    examples: list[tuple[int, Example]]  # each with its first token's row
     read: Tensor  # (R,) the tokens whose next-token distribution is needed
     read_index: Tensor  # (A,) each answer token's row in `read`
     targets: Tensor  # (A,) its id
     owners: Tensor  # (A,) the answer that it belongs to
     answers: int
+
+
+class LossTerm(NamedTuple):
+    """Sequences to read, and the share of a batch's loss that any one pass over them adds."""
+
+    sequences: list[TokenSequence]
+    share: Callable[[Tensor, Batch, Tensor], Tensor]  # of the hidden states, pass and prompt
 
 
 def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.device) -> Batch:
@@ -115,8 +113,10 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
     token_row = is_token.cumsum(0) - 1
 
     scored: list[tuple[int, int, int]] = []
+    examples: list[tuple[int, Example]] = []
     start = owner = 0
     for sequence in sequences:
+        examples += [(start + place, example) for place, example in sequence.examples]
         for answer in sequence.answers:
             scored += [(start + place, target, owner) for place, target in answer]
             owner += 1
@@ -126,13 +126,16 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
 
     layout = Layout(
         lengths=[len(sequence) for sequence in sequences],
+        causal=sequences[0].causal,
         masks=[_mask(tensor(s.branches)) if any(s.branches) else None for s in sequences],
         sources=torch.where(is_token, token_row, is_token.sum() + ~ids),
         token_places=is_token.nonzero()[:, 0],
     )
-    return Batch(
-        ids[is_token], positions[is_token], layout, read, read_index, targets, owners, owner
-    )
+    if has_prefix:
+        rows = token_row.tolist()
+        examples = [(rows[place], example) for place, example in examples]
+    ids, positions = ids[is_token], positions[is_token]
+    return Batch(ids, positions, layout, examples, read, read_index, targets, owners, owner)
 
 
 def _mask(branches: Tensor) -> Tensor:

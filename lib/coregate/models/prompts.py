@@ -1,9 +1,13 @@
-"""The three prompt methods of CoRe Section 4. Each module takes no input and returns P vectors."""
+"""The prompt methods of both papers. Each module takes no input and returns P vectors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from coregate.models.backbone import is_masked
+from coregate.seeding import seeded
 
 VOCABULARY_SAMPLE = 5000
 PREFIX_HIDDEN = 512
@@ -23,13 +27,16 @@ class Softprompt(nn.Module):
 
 
 class PTuning(nn.Module):
-    """Liu et al. (2021), for a frozen model: table, two-layer BiLSTM, two-layer perceptron."""
+    """Liu et al. (2021): table, two-layer BiLSTM, two-layer perceptron.
 
-    def __init__(self, slots: int, width: int) -> None:
+    Each direction has `hidden` units: half the width beside a GPT, and all of it in IGATE.
+    """
+
+    def __init__(self, slots: int, width: int, hidden: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(slots, width))
-        self.lstm = nn.LSTM(width, width // 2, num_layers=2, bidirectional=True)
-        self.mlp = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+        self.lstm = nn.LSTM(width, hidden, num_layers=2, bidirectional=True)
+        self.mlp = nn.Sequential(nn.Linear(2 * hidden, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self) -> Tensor:
         return self.mlp(self.lstm(self.table)[0])  # (P, D)
@@ -61,6 +68,17 @@ class Prefix(nn.Module):
         return self.mlp(self.table).unflatten(1, self.shape)  # (P, layers, 2, heads, head width)
 
 
+class CopiedWords(nn.Module):
+    """DART's prompt: a trainable copy of each template token, then of each label word."""
+
+    def __init__(self, tokens: Sequence[int], embeddings: Tensor) -> None:
+        super().__init__()
+        self.vectors = nn.Parameter(embeddings.detach()[list(tokens)].float().cpu())
+
+    def forward(self) -> Tensor:
+        return self.vectors  # (P, D)
+
+
 class NoPrompt(nn.Module):
     """A template of text alone."""
 
@@ -72,19 +90,22 @@ class NoPrompt(nn.Module):
         return self.vectors  # (0, D)
 
 
-def build_prompt(method: str, slots: int, backbone: Any, seed: int) -> nn.Module:
-    """A new fp32 prompt, the same on every device, drawn without disturbing the caller's seed."""
-    width = backbone.config.hidden_size
+def build_prompt(
+    method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
+) -> nn.Module:
+    """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
+    width, embeddings = backbone.config.hidden_size, backbone.get_input_embeddings().weight
     prompt: nn.Module
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         match method:
             case "softprompt":
-                prompt = Softprompt(slots, backbone.get_input_embeddings().weight)
+                prompt = Softprompt(slots, embeddings)
             case "p-tuning":
-                prompt = PTuning(slots, width)
+                prompt = PTuning(slots, width, width if is_masked(backbone.config) else width // 2)
             case "prefix":
                 prompt = Prefix(slots, backbone.config)
+            case "dart":
+                prompt = CopiedWords(copied, embeddings)
             case _:
                 prompt = NoPrompt(width)
     return prompt.to(backbone.device)

@@ -3,23 +3,27 @@
 The standard error comes from a two-level bootstrap, which draws seeds and rows with replacement.
 The interval is Student's t with one degree of freedom fewer than there are seeds, since a
 percentile interval is too narrow with a handful of them.
+
+Few-shot runs have splits in the place of seeds, and the repeats on one split are averaged first.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
+from coregate.checks import one_of
 from coregate.runs import Record
 
 RESAMPLES = 4000
+METRICS = ("accuracy", "f1")
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over seeds with its 95% interval, in points. With one seed the bounds are NaN."""
+    """A mean over seeds or splits with its 95% interval, in points. One alone has NaN bounds."""
 
     mean: float
     low: float
@@ -34,45 +38,49 @@ class Estimate:
 
 def estimate(points: np.ndarray) -> Estimate:
     """The mean of a (seeds, rows) matrix. A resample uses the same rows for all of its seeds."""
-    seeds, rows = points.shape
-    mean, margin = float(points.mean()), math.nan
-    if seeds > 1:
-        rng = np.random.default_rng(0)
-        seed_weights, row_weights = (
-            rng.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in (seeds, rows)
-        )
-        means = (seed_weights * (row_weights @ points.T)).sum(1)  # (RESAMPLES,)
-        margin = float(stats.t.ppf(0.975, seeds - 1) * means.std(ddof=1))
-    return Estimate(mean, mean - margin, mean + margin, tuple(points.mean(1).tolist()))
+    return _bootstrap(lambda weights: weights @ points.T / weights.sum(1)[:, None], points.shape[1])
 
 
-def accuracy(runs: Iterable[Record]) -> Estimate:
-    """The accuracy of one configuration over its seeds, from the stored predictions."""
-    found = estimate(_points(_by_seed(runs)))
+def score(runs: Iterable[Record], metric: str) -> Estimate:
+    """One configuration's "accuracy" or "f1" over its seeds, from the stored predictions."""
+    groups = list(_by_seed(runs).values())
+    found = _bootstrap(lambda weights: _scores(groups, metric, weights), len(groups[0][0].labels))
     low, high = np.clip([found.low, found.high], 0, 100).tolist()
     return Estimate(found.mean, low, high, found.by_seed)
 
 
-def gain(runs: Iterable[Record], baseline: Iterable[Record]) -> Estimate:
-    """The accuracy of `runs` less that of `baseline`, paired by seed and by test row."""
+def accuracy(runs: Iterable[Record]) -> Estimate:
+    """The accuracy of one configuration over its seeds."""
+    return score(runs, "accuracy")
+
+
+def gain(runs: Iterable[Record], baseline: Iterable[Record], metric: str = "accuracy") -> Estimate:
+    """The score of `runs` less that of `baseline`, paired by seed and by test row."""
     ours, base = _by_seed(runs), _by_seed(baseline)
     if list(ours) != list(base):
         raise ValueError(
             f"A paired difference needs the same seeds, not {list(ours)} and {list(base)}."
         )
-    check_same_data([*ours.values(), *base.values()])
-    return estimate(_points(ours) - _points(base))
+    a, b = list(ours.values()), list(base.values())
+    check_same_data(run for group in a + b for run in group)
+    return _bootstrap(
+        lambda weights: _scores(a, metric, weights) - _scores(b, metric, weights),
+        len(a[0][0].labels),
+    )
 
 
-def verdict(effect: Estimate, claimed: float, *, as_published: bool = False) -> str:
+def verdict(
+    effect: Estimate, claimed: float, *, as_published: bool = False, unit: str = "seed"
+) -> str:
     """What our interval says of a paper's `claimed` gain, which is NaN if the paper has none.
 
-    `as_published` says that the model and the schedule are the paper's own.
+    `as_published` says that the model and the schedule are the paper's own. `unit` is what
+    the interval is over, "seed" or "split".
     """
     if math.isnan(claimed):
         return "not in the paper"
     if len(effect.by_seed) < 2:
-        return "no verdict from one seed"
+        return f"no verdict from one {unit}"
     if effect.low > 0:
         return "supported"
     if claimed <= 0:
@@ -83,23 +91,53 @@ def verdict(effect: Estimate, claimed: float, *, as_published: bool = False) -> 
 
 
 def check_same_data(records: Iterable[Record]) -> None:
-    """Refuse records that were made from different data."""
-    found = sorted({f"{r.data['name']} ({r.data['fingerprint']})" for r in records})
-    if len(found) > 1:
+    """Refuse records made from different data. Few-shot splits must share their test rows."""
+    seen: dict[object, set[str]] = {}
+    for record in records:
+        data = record.data
+        shared = data.get("test_fingerprint", data["fingerprint"])
+        for scope, fingerprint in (("all", shared), (record.split, data["fingerprint"])):
+            seen.setdefault(scope, set()).add(f"{data['name']} ({fingerprint})")
+    if found := next((names for names in seen.values() if len(names) > 1), None):
         raise ValueError(
-            f"These runs cannot be compared, because their data fingerprints differ: "
-            f"{', '.join(found)}. Use one copy of the data, or another runs_dir for this one."
+            "These runs cannot be compared, because their data fingerprints differ: "
+            f"{', '.join(sorted(found))}. Use one copy of the data, or another runs_dir for this "
+            "one."
         )
 
 
-def _by_seed(runs: Iterable[Record]) -> dict[int, Record]:
-    listed = sorted(runs, key=lambda run: run.settings.seed)
-    by_seed = {run.settings.seed: run for run in listed}
-    if not listed or len(by_seed) < len(listed):
+def _bootstrap(scores: Callable[[np.ndarray], np.ndarray], rows: int) -> Estimate:
+    """`scores` takes how often each resample holds each row, and gives (resamples, seeds)."""
+    (by_seed,) = scores(np.ones((1, rows)))
+    seeds, mean, margin = len(by_seed), float(by_seed.mean()), math.nan
+    if seeds > 1:
+        rng = np.random.default_rng(0)
+        seed_counts, row_counts = (
+            rng.multinomial(n, np.full(n, 1 / n), RESAMPLES).astype(float) for n in (seeds, rows)
+        )
+        means = (seed_counts * scores(row_counts)).mean(1)  # (RESAMPLES,)
+        margin = float(stats.t.ppf(0.975, seeds - 1) * means.std(ddof=1))
+    return Estimate(mean, mean - margin, mean + margin, tuple(by_seed.tolist()))
+
+
+def _by_seed(runs: Iterable[Record]) -> dict[int, list[Record]]:
+    listed = list(runs)
+    if not listed or len({(run.split, run.settings.seed) for run in listed}) < len(listed):
         raise ValueError("Give the runs of one configuration: at least one, and each seed once.")
     check_same_data(listed)
-    return by_seed
+    groups: dict[int, list[Record]] = {}
+    for run in listed:
+        groups.setdefault((run.split or run.settings).seed, []).append(run)
+    return dict(sorted(groups.items()))
 
 
-def _points(runs: dict[int, Record]) -> np.ndarray:
-    return np.array([100.0 * np.equal(run.predictions, run.labels) for run in runs.values()])
+def _scores(groups: Sequence[Sequence[Record]], metric: str, weights: np.ndarray) -> np.ndarray:
+    def of(run: Record) -> np.ndarray:
+        predicted, true = np.array(run.predictions), np.array(run.labels)
+        if one_of("metric", metric, METRICS) == "accuracy":
+            return 100 * (weights @ (predicted == true)) / len(true)
+        if "f1" not in run.metrics:
+            raise ValueError(f"F1 needs two classes, and {run.data['name']} has more.")
+        return 200 * (weights @ (predicted * true)) / (weights @ (predicted + true)).clip(min=1)
+
+    return np.stack([np.mean([of(run) for run in group], axis=0) for group in groups], axis=1)

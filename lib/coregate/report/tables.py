@@ -1,11 +1,12 @@
 """Records as DataFrames."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import pandas as pd
 
 from coregate.report.stats import Estimate, accuracy, check_same_data
-from coregate.runs import Record
+from coregate.runs import Record, digest
 
 
 def results(records: Sequence[Record]) -> pd.DataFrame:
@@ -16,6 +17,7 @@ def results(records: Sequence[Record]) -> pd.DataFrame:
     runs = pd.DataFrame(
         {
             "task": record.data["name"],
+            **({"split": record.split.seed} if record.split else {}),
             **record.settings.to_json(),
             **record.metrics,
             "collapsed": record.collapsed,
@@ -42,6 +44,23 @@ def summary(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
         .assign(accuracy=lambda groups: groups["records"].map(accuracy))
         .reset_index()
     )
+
+
+def best_on_dev(records: Sequence[Record]) -> list[Record]:
+    """Of few-shot runs that tried several settings, each split's best by its dev rows.
+
+    A setting is judged by its mean over the repeats, all of which are returned. The first of two
+    equal settings wins.
+    """
+    tried: dict[object, dict[str, list[Record]]] = {}
+    for record in records:
+        setting = digest(record.settings.to_json() | {"seed": None})
+        tried.setdefault(record.split, {}).setdefault(setting, []).append(record)
+
+    def dev_score(repeats: list[Record]) -> float:
+        return fmean(record.metrics["dev_score"] for record in repeats)
+
+    return [record for split in tried.values() for record in max(split.values(), key=dev_score)]
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from coregate.classifier import PromptClassifier
+from coregate.data.fewshot import Split
 from coregate.settings import Settings
 
 FORMAT = 1
@@ -38,6 +39,11 @@ class Record:
         return Settings.from_json(self.config["settings"])
 
     @property
+    def split(self) -> Split | None:
+        """The few-shot split that it was made on, if any."""
+        return Split(**self.config["split"]) if "split" in self.config else None
+
+    @property
     def collapsed(self) -> bool:
         """Whether the run gave one class for every row."""
         return len(set(self.predictions)) == 1
@@ -50,7 +56,8 @@ class Record:
         """
         if "prompt" not in self.probes:
             raise ValueError(
-                "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them."
+                "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them, "
+                "and only with a frozen backbone and no gate."
             )
         model = PromptClassifier(**vars(replace(self.settings, prompt="softprompt")) | options)
         model.prompt.load_state_dict({"vectors": tensor_from_json(self.probes["prompt"])})

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from coregate.data.tasks import Task, load_task
+from coregate.data.tasks import Task
 from coregate.models.backbone import resolve_device
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record
@@ -35,12 +35,13 @@ def sweep(
     records = {key: record for key, job in unique.items() if (record := store.get(job))}
     pending = {key: job for key, job in unique.items() if retrain or key not in records}
 
-    tasks = {t: _load(t, data_dir) for t in dict.fromkeys(job.task for job in pending.values())}
+    sources = {(job.task, job.split): job for job in pending.values()}
+    tasks = {source: job.load(data_dir) for source, job in sources.items()}
     for job in pending.values():
-        job.check(tasks[job.task])
+        job.check(tasks[job.task, job.split])
     if not retrain:
         for key, record in records.items():
-            if task := tasks.get(unique[key].task):
+            if task := tasks.get((unique[key].task, unique[key].split)):
                 _check_same_copy(unique[key].rows(task), record)
     if pending.keys() - records.keys():
         store.check_writable()
@@ -49,7 +50,9 @@ def sweep(
     with _bar(len(pending), visible=progress and bool(pending)) as bar:
         for done, (key, job) in enumerate(pending.items(), 1):
             fresh = job.execute(
-                tasks[job.task], target, lambda share: bar.update(min(share, len(pending) - bar.n))
+                tasks[job.task, job.split],
+                target,
+                lambda share: bar.update(min(share, len(pending) - bar.n)),
             )
             bar.update(done - bar.n)
             if key in records:
@@ -87,18 +90,6 @@ def _bar(jobs: int, visible: bool) -> tqdm:
         mininterval=2,
         disable=not visible,
     )
-
-
-def _load(source: str | Task, data_dir: str | os.PathLike[str] | None) -> Task:
-    if isinstance(source, Task):
-        return source
-    task = load_task(source, data_dir)
-    if task.name != source:
-        raise ValueError(
-            f"The copy of {source} within reach is partial: {task!r}. Get the complete data, or "
-            f"ask for the task {task.name!r}, whose records are kept apart."
-        )
-    return task
 
 
 def _check_same_copy(task: Task, record: Record) -> None:

@@ -1,18 +1,55 @@
-"""AdamW without decay, 10% warm-up, linear decay and clipping at 1.
+"""AdamW with 10% warm-up, linear decay and clipping at 1.
 
-The CoRe paper does not state its optimizer or schedule; these are our choices.
+That is IGATE's recipe. The CoRe paper states no optimizer or schedule, so its runs take the same.
 """
 
-import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
+from coregate.seeding import seeded, stream
+from coregate.training.checkpoint import BestWeights
+
 MAX_GRADIENT_NORM = 1.0
+BACKBONE_DECAY = 0.1
+
+
+@dataclass(frozen=True)
+class Validation:
+    """When and how to choose a checkpoint."""
+
+    name: str  # of the score in the history
+    score: Callable[[], float]
+    every: int
+    patience: int | None  # evaluations without a gain before training stops
+
+
+def build_optimizer(
+    added: Iterable[Tensor], rate: float, backbone: Iterable[Tensor], backbone_rate: float
+) -> torch.optim.Optimizer:
+    """AdamW for whatever is trainable. `added` is the prompt's and the gate's parameters.
+
+    Only the backbone's matrices decay: not its biases and norms, and nothing that was added.
+    """
+    weights = list(backbone)
+    groups = [
+        (added, rate, 0.0),
+        ([p for p in weights if p.ndim > 1], backbone_rate, BACKBONE_DECAY),
+        ([p for p in weights if p.ndim == 1], backbone_rate, 0.0),
+    ]
+    return torch.optim.AdamW(
+        [
+            {"params": trainable, "lr": peak, "peak_lr": peak, "weight_decay": decay}
+            for parameters, peak, decay in groups
+            if (trainable := [p for p in parameters if p.requires_grad])
+        ],
+        fused=True,
+    )
 
 
 def rate_factor(step: int, steps: int) -> float:
@@ -22,50 +59,50 @@ def rate_factor(step: int, steps: int) -> float:
 
 
 def train(
-    module: nn.Module,
+    optimizer: torch.optim.Optimizer,
     backward: Callable[[list[int]], float],
-    batches: Iterable[list[int]],
+    batches: Sequence[list[int]],
     *,
-    steps: int,
-    learning_rate: float,
-    dev_accuracy: Callable[[], float] | None,
-    eval_every: int,
+    seed: int,
+    validation: Validation | None,
     progress: bool,
     on_step: Callable[[dict[str, Any]], object] | None,
 ) -> list[dict[str, Any]]:
-    """Train `module` and return one entry per step.
+    """Take one step for each batch, and return one entry for each step.
 
-    `backward` accumulates a batch's gradient and returns its loss. With `dev_accuracy`, the module
-    ends at its best checkpoint, and the later of two equal ones wins.
+    `backward` accumulates a batch's gradient and returns its loss. Its random draws, such as
+    dropout's, depend on the seed and the step alone. With `validation`, the parameters end at their
+    best checkpoint.
     """
-    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0.0, fused=True)
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    best, steps, history = BestWeights(parameters), len(batches), []
     optimizer.zero_grad()
-    history = []
-    best_accuracy, best_state = -math.inf, None
     with tqdm(total=steps, desc="Training", unit="step", leave=False, disable=not progress) as bar:
         for step, batch in enumerate(batches, 1):
-            loss = backward(batch)
-            norm = nn.utils.clip_grad_norm_(module.parameters(), MAX_GRADIENT_NORM).item()
+            with seeded(stream(seed, step), parameters[0].device):
+                loss = backward(batch)
+            norm = nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).item()
             if not math.isfinite(loss + norm):
                 raise FloatingPointError(
                     f"Step {step} has a non-finite loss ({loss}) or gradient norm ({norm}). "
                     'Lower learning_rate, or set precision="fp32".'
                 )
-            rate = optimizer.param_groups[0]["lr"] = learning_rate * rate_factor(step, steps)
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * rate_factor(step, steps)
             optimizer.step()
             optimizer.zero_grad()
 
+            rate = optimizer.param_groups[0]["lr"]
             entry = {"step": step, "loss": loss, "gradient_norm": norm, "learning_rate": rate}
-            if dev_accuracy and (step % eval_every == 0 or step == steps):
-                entry["dev_accuracy"] = dev_accuracy()
-                if entry["dev_accuracy"] >= best_accuracy:
-                    best_accuracy = entry["dev_accuracy"]
-                    best_state = copy.deepcopy(module.state_dict())
+            if validation and (step % validation.every == 0 or step == steps):
+                entry[validation.name] = validation.score()
+                best.offer(entry[validation.name])
             history.append(entry)
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
             bar.update()
             if on_step:
                 on_step(entry)
-    if best_state is not None:
-        module.load_state_dict(best_state)
+            if validation and best.evaluations_without_gain == validation.patience:
+                break
+    best.restore()
     return history

@@ -1,0 +1,55 @@
+"""One execution of an IGATE notebook: an experiment whose runs are repeated on few-shot splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from coregate.data.fewshot import Split
+from coregate.experiments.experiment import OVERRIDABLE, Experiment
+from coregate.experiments.igate import IGATE_PROFILES, PAPER_MODEL, FewShotProfile, igate_settings
+from coregate.experiments.parameters import as_list
+from coregate.runs import Run
+
+
+@dataclass(frozen=True)
+class FewShotExperiment(Experiment):
+    """Adds the parameter `splits`. `seeds` are the repeats on each split."""
+
+    profiles: ClassVar[Mapping[str, FewShotProfile]] = IGATE_PROFILES
+    overridable: ClassVar[Sequence[str]] = (*OVERRIDABLE, "backbone_learning_rate", "eval_every")
+
+    splits: tuple[Split, ...] = ()
+
+    @classmethod
+    def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
+        experiment = super().start(name, namespace, ["splits", *own])
+        if len(experiment.models) > 1:
+            raise ValueError(f"This notebook takes one model at a time, not {experiment.models}.")
+        profile = cls.profiles[experiment.profile]
+        seeds = as_list("splits", namespace["splits"], int) or profile.splits
+        return replace(experiment, splits=tuple(map(profile.split, seeds)))
+
+    @property
+    def model(self) -> str:
+        """The backbone's name."""
+        return self.models[0]
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} Splits: {', '.join(str(s.seed) for s in self.splits)}."
+
+    def runs(self, task: str, method: str, split: Split | None = None, **changes: Any) -> list[Run]:
+        """One configuration of `igate_settings`: a run for each repeat, on `split` or on all.
+
+        The notebook's `overrides` apply first, so that `changes` can vary the same settings.
+        """
+        if changes.keys() & {"epochs", "steps"}:
+            changes = {"epochs": None, "steps": None} | changes
+        arm, values = (self.profile, self.model, task, method), self.overrides | changes
+        return [
+            Run(task, igate_settings(*arm, seed=seed, **values), split=each)
+            for each in ([split] if split else self.splits)
+            for seed in self.seeds or range(self.profiles[self.profile].seeds)
+        ]
+
+    def as_published(self, model: str) -> bool:
+        return self.profile == "paper" and model == PAPER_MODEL and not self.overrides

@@ -1,0 +1,89 @@
+"""The forward pass: from a packed batch to the backbone's last hidden state where it is read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from coregate.models.backbone import first_position, is_masked
+from coregate.models.packing import Batch
+
+
+def word_embeddings(backbone: Any, batch: Batch, placeholder: int) -> Tensor:
+    """(T, D), without positions. The token `placeholder` stands in each soft slot."""
+    return backbone.get_input_embeddings()(batch.ids.where(batch.ids >= 0, placeholder))
+
+
+def each_example(embeddings: Tensor, batch: Batch) -> list[Tensor]:
+    """The rows of each example: what its gate reads. No label word is among them."""
+    return [embeddings[start : start + len(example.ids)] for start, example in batch.examples]
+
+
+def with_prompt(words: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
+    """`words` with the prompt's (P, D) vectors in the soft slots. A prefix has no such slots."""
+    if prompt.ndim != 2:
+        return words
+    soft = batch.ids < 0
+    return words.index_put((soft,), prompt.index_select(0, ~batch.ids[soft]))
+
+
+def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
+    """IGATE Eq. 4: multiply each example's prompt by its own row of `gates`, which is (B, D)."""
+    gated = [
+        (start + place, number)
+        for number, (start, example) in enumerate(batch.examples)
+        for place in example.prompt_places
+    ]
+    rows, owners = torch.tensor(gated, device=gates.device).T
+    return embeddings.index_put(
+        (rows,), embeddings.index_select(0, rows) * gates.index_select(0, owners)
+    )
+
+
+def hidden_states(backbone: Any, embeddings: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
+    """The last hidden state at `batch.read`: (R, D) in fp32.
+
+    Nothing reads the other tokens after the last block's attention, so they skip the rest of it.
+    """
+    # A prefix, for each layer: (2, P, heads, head width).
+    prefix = None if prompt.ndim == 2 else list(prompt.permute(1, 2, 0, 3, 4))
+    masked = is_masked(backbone.config)
+    with (_keep_only if masked else _last_mlp_only_at)(batch.read, backbone):
+        hidden = backbone.base_model(
+            inputs_embeds=embeddings[None],
+            position_ids=batch.positions[None] + first_position(backbone.config),
+            attention_mask=embeddings.new_empty(1, 1, 0, 0),  # a 4-D mask is left as it is
+            use_cache=False,
+            layout=batch.layout,
+            prefix=prefix,
+        ).last_hidden_state[0]
+    return (hidden if masked else hidden[batch.read]).float()
+
+
+@contextmanager
+def _keep_only(rows: Tensor, backbone: Any) -> Iterator[None]:
+    def gather(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(x.index_select(1, rows) for x in inputs)  # attention's output, and its input
+
+    with backbone.base_model.encoder.layer[-1].attention.output.register_forward_pre_hook(gather):
+        yield
+
+
+@contextmanager
+def _last_mlp_only_at(rows: Tensor, backbone: Any) -> Iterator[None]:
+    blocks = next(m for m in backbone.base_model.children() if isinstance(m, nn.ModuleList))
+    mlp: Any = blocks[-1].mlp
+    shape = torch.Size()
+
+    def gather(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        nonlocal shape
+        shape = inputs[0].shape
+        return inputs[0].index_select(1, rows)
+
+    def scatter(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.new_zeros(shape).index_add(1, rows, output)
+
+    with mlp.register_forward_pre_hook(gather), mlp.register_forward_hook(scatter):
+        yield

@@ -1,0 +1,74 @@
+"""IGATE's gate (Eq. 3): one weight for each channel, from an example's word embeddings.
+
+    W = sigmoid(Dense(Pooling(CNN(E))))
+
+The paper's text implies a row of weights for each prompt token, and its Table 7 one row for all of
+them. We follow Table 7. The ablations of its Table 4 are not defined there; these are our readings.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from coregate.seeding import seeded, stream
+
+GATES = ("none", "trained", "frozen", "constant", "no-cnn", "no-sigmoid", "no-dense")
+KERNEL_WIDTHS = (3, 5, 7)
+PLACEHOLDER = " *"  # what the gate reads where a soft vector stands
+
+
+class Gate(nn.Module):
+    """Three parallel convolutions, the maximum over positions, a dense layer and a sigmoid.
+
+    Without the CNN, the embeddings themselves are pooled. Without the dense layer, the three pooled
+    vectors are averaged.
+    """
+
+    def __init__(
+        self, width: int, *, cnn: bool = True, dense: bool = True, sigmoid: bool = True
+    ) -> None:
+        super().__init__()
+        self.convolutions = nn.ModuleList(
+            nn.Conv1d(width, width, size, padding=size // 2) for size in KERNEL_WIDTHS if cnn
+        )
+        self.dense = nn.Linear(width * (len(self.convolutions) or 1), width) if dense else None
+        self.activation = nn.Sigmoid() if sigmoid else nn.Identity()
+
+    def forward(self, examples: Sequence[Tensor]) -> Tensor:
+        """B examples, each (T, D) at its own length, to their weights: (B, D)."""
+        features = self._convolve(examples) if self.convolutions else examples
+        pooled = torch.stack([example.amax(0) for example in features]).float()  # (B, 3D)
+        # Examples differ by a few thousandths around 0.5, which is bf16's step there.
+        with torch.autocast(pooled.device.type, enabled=False):
+            if self.dense is None:
+                return self.activation(pooled.unflatten(1, (len(KERNEL_WIDTHS), -1)).mean(1))
+            return self.activation(self.dense(pooled))
+
+    def _convolve(self, examples: Sequence[Tensor]) -> Sequence[Tensor]:
+        """One pass over all examples, with enough zeros between them that no window spans two."""
+        gap = examples[0].new_zeros(max(KERNEL_WIDTHS) // 2, examples[0].shape[1])
+        pieces = [piece for example in examples for piece in (example, gap)]
+        line = torch.cat(pieces).T  # (D, N)
+        features = torch.cat([convolve(line) for convolve in self.convolutions]).T  # (N, 3D)
+        return features.split([len(piece) for piece in pieces])[::2]
+
+
+class ConstantGate(nn.Module):
+    """A control that reads nothing: 0.5 everywhere, which is about where an untrained gate lies."""
+
+    def forward(self, examples: Sequence[Tensor]) -> Tensor:
+        return examples[0].new_full((len(examples), examples[0].shape[1]), 0.5)
+
+
+def build_gate(kind: str, width: int, seed: int, device: torch.device) -> nn.Module | None:
+    """A new fp32 gate. With one seed, a frozen gate is the one that a trained gate starts as."""
+    if kind == "none":
+        return None
+    if kind == "constant":
+        return ConstantGate()
+    with seeded(stream(seed, 0)):
+        gate = Gate(
+            width, cnn=kind != "no-cnn", dense=kind != "no-dense", sigmoid=kind != "no-sigmoid"
+        )
+    return gate.requires_grad_(kind != "frozen").to(device)

@@ -1,0 +1,105 @@
+"""How a masked model answers: with a label word at the mask (IGATE Eq. 1).
+
+The loss is the cross-entropy among the label words, so only their rows of the output layer are
+used. DART (Zhang et al., 2021) trains copies of those rows, and adds a fluency loss.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from coregate.models.packing import Batch, Example, LossTerm, TokenSequence
+
+
+@dataclass(frozen=True)
+class Dart:
+    """DART's settings. Its prompt is the template's tokens, followed by the label words."""
+
+    first_label: int  # the first label word's row in the prompt
+    mask_token: int
+    masking: float
+    weight: float
+
+
+@dataclass(frozen=True)
+class MaskedHead:
+    """Builds a masked model's sequences, and turns its hidden states into scores and a loss."""
+
+    backbone: Any
+    label_tokens: list[int]
+    dart: Dart | None = None
+
+    def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
+        """The classification loss, then DART's fluency loss if it has any weight."""
+
+        def classification(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
+            logits = self.scores(hidden, batch, prompt)
+            return F.cross_entropy(logits, _labels(batch), reduction="sum") / len(examples)
+
+        yield LossTerm([self.scoring_sequence(example) for example in examples], classification)
+        if self.dart and self.dart.weight:
+            yield self._fluency(examples, self.dart)
+
+    def scoring_sequence(self, example: Example) -> TokenSequence:
+        """The example, read at its mask."""
+        sequence = TokenSequence(causal=False)
+        sequence.add_example(example)
+        (mask,) = example.places("answer")
+        sequence.answers.append([(mask, example.ids[mask])])
+        return sequence
+
+    def scores(self, hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
+        """Each label word's logit at each mask: (B, labels).
+
+        A logit is a log-probability plus a constant of its row, so the softmax is the same.
+        """
+        output = self.backbone.get_output_embeddings()
+        rows = prompt[self.dart.first_label :] if self.dart else output.weight[self.label_tokens]
+        return F.linear(self.features(hidden), rows, output.bias[self.label_tokens])
+
+    def features(self, hidden: Tensor) -> Tensor:
+        """The LM head up to its output layer: (R, D)."""
+        if self.backbone.config.model_type == "bert":
+            return self.backbone.cls.predictions.transform(hidden)
+        head = self.backbone.lm_head
+        return head.layer_norm(F.gelu(head.dense(hidden)))
+
+    def _fluency(self, examples: Sequence[Example], dart: Dart) -> LossTerm:
+        """Answer with a random class and hide some of the text. A hidden token should be likely if
+        that class is the true one, and unlikely if not: binary cross-entropy on its probability."""
+        sequences = [self._corrupt(e, dart) for e in examples if e.places("field")]
+        hidden_tokens = sum(len(sequence.answers[0]) for sequence in sequences)
+
+        def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
+            output = self.backbone.get_output_embeddings()
+            logits = output(self.features(hidden))[batch.read_index]  # (A, V)
+            original = batch.targets[:, None]
+            others = logits.scatter(1, original, -torch.inf).logsumexp(1)
+            log_odds = logits.gather(1, original)[:, 0] - others  # exact where p rounds to 0 or 1
+            truth = _labels(batch)[batch.owners].float()
+            total = F.binary_cross_entropy_with_logits(log_odds, truth, reduction="sum")
+            return dart.weight * total / hidden_tokens
+
+        return LossTerm(sequences, loss)
+
+    def _corrupt(self, example: Example, dart: Dart) -> TokenSequence:
+        """The example with a random answer, now labelled by whether that answer is right."""
+        text = example.places("field")
+        guess = int(torch.randint(len(self.label_tokens), ()))
+        chosen = torch.randperm(len(text))[: max(1, round(dart.masking * len(text)))]
+        hidden = [text[i] for i in chosen.tolist()]
+
+        ids = [dart.mask_token if i in hidden else token for i, token in enumerate(example.ids)]
+        ids[example.places("answer")[0]] = ~(dart.first_label + guess)
+        sequence = TokenSequence(causal=False)
+        sequence.add_example(replace(example, ids=ids, label=int(guess == example.label)))
+        sequence.answers.append([(place, example.ids[place]) for place in hidden])
+        return sequence
+
+
+def _labels(batch: Batch) -> Tensor:
+    return torch.tensor([example.label for _, example in batch.examples], device=batch.ids.device)

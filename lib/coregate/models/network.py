@@ -1,0 +1,108 @@
+"""The prompt, the gate and the backbone as one function of examples, in passes of a set size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from coregate.models import forward, packing
+from coregate.models.causal import CausalHead
+from coregate.models.masked import MaskedHead
+from coregate.models.packing import Batch, Example, TokenSequence
+
+
+@dataclass(frozen=True)
+class Network:
+    """Gradients, scores and gate values. It owns nothing: the modules are a classifier's."""
+
+    prompt: nn.Module
+    gate: nn.Module | None
+    head: CausalHead | MaskedHead
+    placeholder: int  # the token that the gate reads in a soft slot
+    precision: str
+    token_budget: int
+
+    @property
+    def backbone(self) -> Any:
+        """The language model."""
+        return self.head.backbone
+
+    def hidden(self, batch: Batch, prompt: Tensor, gates: Tensor | None = None) -> Tensor:
+        """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values."""
+        with self._autocast():
+            words = forward.word_embeddings(self.backbone, batch, self.placeholder)
+            embeddings = forward.with_prompt(words, prompt, batch)
+            if gates is None and self.gate is not None:
+                gates = self.gate(forward.each_example(words, batch))
+            if gates is not None:
+                embeddings = forward.with_gates(embeddings, gates, batch)
+            return forward.hidden_states(self.backbone, embeddings, prompt, batch)
+
+    def backward(self, examples: Sequence[Example]) -> float:
+        """Accumulate the gradient of these examples' mean loss, and return that loss."""
+        if self.backbone.is_activation_checkpointing:
+            raise ValueError(
+                "The packed pass does not support gradient checkpointing. Turn it off on the "
+                "backbone, and lower token_budget to save memory."
+            )
+        # The prompt's encoder runs once each way, however many passes the batch needs.
+        encoded = self.prompt()
+        prompt = encoded.detach().requires_grad_()
+        total = encoded.new_zeros(())
+        for term in self.head.loss_terms(examples):
+            for batch in self._passes(term.sequences):
+                loss = term.share(self.hidden(batch, prompt), batch, prompt)
+                loss.backward()
+                total += loss.detach()
+        if encoded.requires_grad:
+            encoded.backward(prompt.grad)
+        return total.item()
+
+    @torch.no_grad()
+    def scores(self, examples: Iterable[Example], gates: Tensor | None = None) -> Tensor:
+        """Each label word's score for each example, on the CPU: (rows × labels,)."""
+        prompt, done = self.prompt(), 0
+        found: list[float] = []
+        with self.dropout(False):
+            for batch in self._passes(map(self.head.scoring_sequence, examples)):
+                rows = slice(done, done := done + len(batch.examples))
+                given = None if gates is None else gates[rows].to(prompt.device)
+                hidden = self.hidden(batch, prompt, given)
+                found += self.head.scores(hidden, batch, prompt).flatten().tolist()
+        scores = torch.tensor(found)
+        if not scores.isfinite().all():
+            raise FloatingPointError("The model gave non-finite scores; its training has diverged.")
+        return scores
+
+    @torch.no_grad()
+    def gate_values(self, examples: Iterable[Example]) -> Tensor:
+        """The gate's weights for each example, on the CPU: (rows, D)."""
+        assert self.gate is not None
+        found = [torch.empty(0, self.backbone.config.hidden_size)]
+        for batch in self._passes(map(self.head.scoring_sequence, examples)):
+            with self._autocast():
+                words = forward.word_embeddings(self.backbone, batch, self.placeholder)
+                found.append(self.gate(forward.each_example(words, batch)).cpu())
+        return torch.cat(found)
+
+    @contextmanager
+    def dropout(self, on: bool) -> Iterator[None]:
+        """Switch the backbone's dropout for the length of the block."""
+        before = self.backbone.training
+        self.backbone.train(on)
+        try:
+            yield
+        finally:
+            self.backbone.train(before)
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        enabled = self.precision == "bf16"
+        return torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=enabled)
+
+    def _passes(self, sequences: Iterable[TokenSequence]) -> Iterator[Batch]:
+        has_prefix = isinstance(self.head, CausalHead) and self.head.prefix_length > 0
+        for group in packing.within_budget(sequences, self.token_budget):
+            yield packing.collate(group, has_prefix, self.backbone.device)
