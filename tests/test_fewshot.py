@@ -10,8 +10,9 @@ import pytest
 from coregate import PromptClassifier, Settings, Split, few_shot, load_task, report
 from coregate.data.encoding import Encoder
 from coregate.data.fewshot import SPLIT_SEEDS, with_variants
-from coregate.experiments import igate_settings
+from coregate.experiments import FewShotExperiment, igate_settings
 from coregate.experiments.cost import MASKED_MEAN_TOKENS
+from coregate.experiments.experiment import COMMON
 from coregate.experiments.igate import CLOZES, METHODS
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import inspect_model
@@ -144,6 +145,38 @@ def test_a_constant_gate_changes_no_cosine_and_no_prediction(gated, tmp_path):
     probes = record.probes["gate"]
     np.testing.assert_allclose(probes["cosine"]["before"], probes["cosine"]["after"], atol=2e-6)
     assert probes["swapped"] == {"predictions": record.predictions, "largest_move": 0}
+
+
+def test_in_bf16_a_jittered_gate_shows_what_rounding_alone_does(gated, tmp_path):
+    half = replace(gated, settings=replace(gated.settings, precision="bf16"))
+    exact, rounded = (r.probes["gate"] for r in sweep([gated, half], tmp_path, progress=False))
+    assert "jittered" not in exact
+    assert 0 < rounded["jittered"]["largest_move"] < rounded["swapped"]["largest_move"]
+
+
+def test_each_split_and_repeat_has_a_seed_of_its_own_and_the_arms_share_it():
+    given = dict.fromkeys(COMMON) | {"profile": "paper", "retrain": False, "splits": "13,21"}
+    experiment = FewShotExperiment.start("name", given)
+    igate = experiment.runs("mrpc", "p-tuning", gate="trained")
+    seeds = [run.settings.seed for run in igate]
+    assert seeds == [13000, 13001, 13002, 21000, 21001, 21002]
+    assert [run.settings.seed for run in experiment.runs("mrpc", "dart")] == seeds
+    spelled_out = {"gate": "trained", "prompt_length": 6, "learning_rate": 5e-5}
+    assert experiment.runs("mrpc", "p-tuning", **spelled_out) == igate
+
+
+def test_the_paper_profile_has_the_published_settings():
+    mrpc, qqp, rte = (
+        igate_settings("paper", ROBERTA, t, "p-tuning") for t in ("mrpc", "qqp", "rte")
+    )
+    assert mrpc.template == " {sentence1} .{answer}" + 6 * "{soft}" + " {sentence2}"
+    assert qqp.template == " {question1} ?{answer}{soft}{soft}{soft} {question2}"
+    assert [(s.steps, s.eval_every, s.max_length) for s in (mrpc, qqp, rte)] == [
+        (1000, 100, 128),
+        (200, 20, 128),
+        (1000, 100, 256),
+    ]
+    assert (mrpc.batch_size, mrpc.peak_rate, mrpc.backbone_learning_rate) == (8, 5e-5, 1e-5)
 
 
 def test_the_key_covers_the_whole_split(gated):

@@ -91,6 +91,17 @@ def test_dart_s_two_losses_equal_plain_transformers(make, rows, architecture, mo
     assert_same_gradients(model, reference, expected, lambda: model.backward(rows))
 
 
+@pytest.mark.parametrize("option", ["fluency_weight", "fluency_masking"])
+def test_a_zero_turns_the_fluency_loss_off(make, rows, option):
+    model = make("dart", "roberta", **{option: 0})
+    assert model.backward(rows) == pytest.approx(MaskedReference(model).loss(rows).item(), rel=1e-4)
+
+
+def test_a_learning_rate_with_nothing_to_move_is_pointed_out(make, rows):
+    with pytest.warns(UserWarning, match="backbone's rate is backbone_learning_rate"):
+        make("none", "roberta", train_backbone=True, learning_rate=1e-3, steps=1).fit(rows)
+
+
 @pytest.mark.parametrize("architecture", MASKED)
 def test_untrained_dart_equals_its_template_as_text(make, rows, architecture):
     text = make("none", architecture, template=CLOZES["dart"])

@@ -196,6 +196,12 @@ class PromptClassifier:
     def optimizer(self) -> torch.optim.Optimizer:
         """A new optimizer like the one that `fit` uses, at the peak learning rates."""
         added = [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
+        if self.settings.learning_rate and not any(p.requires_grad for p in added):
+            warnings.warn(
+                "learning_rate has no effect without a prompt or a gate to train. "
+                "The backbone's rate is backbone_learning_rate.",
+                stacklevel=2,
+            )
         rates = self.settings.peak_rate, self.settings.backbone_learning_rate
         return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
 

@@ -23,7 +23,7 @@ def as_rows(rows: Rows) -> list[Row]:
     if isinstance(rows, Dataset):
         return rows.to_list()
     if isinstance(rows, Iterable) and not isinstance(rows, Mapping):
-        listed = list(rows)
+        listed: list[Any] = list(rows)
         if all(isinstance(row, Mapping) for row in listed):
             return listed
     raise ValueError(

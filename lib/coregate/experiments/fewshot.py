@@ -40,15 +40,17 @@ class FewShotExperiment(Experiment):
     def runs(self, task: str, method: str, split: Split | None = None, **changes: Any) -> list[Run]:
         """One configuration of `igate_settings`: a run for each repeat, on `split` or on all.
 
-        The notebook's `overrides` apply first, so that `changes` can vary the same settings.
+        The notebook's `overrides` apply first, so that `changes` can vary the same settings. A
+        run's seed is 1000 times its split's plus its repeat: were the splits to share their initial
+        weights, an interval over splits would miss that source of variation.
         """
         if changes.keys() & {"epochs", "steps"}:
             changes = {"epochs": None, "steps": None} | changes
         arm, values = (self.profile, self.model, task, method), self.overrides | changes
         return [
-            Run(task, igate_settings(*arm, seed=seed, **values), split=each)
+            Run(task, igate_settings(*arm, seed=1000 * each.seed + repeat, **values), split=each)
             for each in ([split] if split else self.splits)
-            for seed in self.seeds or range(self.profiles[self.profile].seeds)
+            for repeat in self.seeds or range(self.profiles[self.profile].seeds)
         ]
 
     def as_published(self, model: str) -> bool:

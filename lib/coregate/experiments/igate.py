@@ -11,7 +11,7 @@ from coregate.data.catalog import BENCHMARKS, SAMPLES
 from coregate.data.fewshot import SPLIT_SEEDS, Split
 from coregate.data.tasks import base_name
 from coregate.experiments.profiles import PROFILES, Profile
-from coregate.settings import MASKED_DEFAULTS, Settings
+from coregate.settings import IGATE_RATE, MASKED_DEFAULTS, Settings
 
 PAPER_MODEL = "FacebookAI/roberta-large"
 METHODS = ("lm-bff", "p-tuning", "dart")
@@ -134,7 +134,10 @@ def igate_settings(
     if overrides.keys() & {"epochs", "steps"}:
         values |= {"epochs": None, "steps": None}
     values |= overrides
-    return Settings(model, **values | {"template": with_fields(values["template"], task)})
+    if method == "p-tuning" and values.get("learning_rate") == IGATE_RATE:
+        del values["learning_rate"]  # the default by its name, so that grids share that run
+    values["template"] = with_fields(values["template"], task)
+    return Settings(model, **values)
 
 
 def _schedule(profile: str, task: str, method: str) -> dict[str, Any]:

@@ -34,14 +34,14 @@ class MaskedHead:
     dart: Dart | None = None
 
     def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
-        """The classification loss, then DART's fluency loss if it has any weight."""
+        """The classification loss, then DART's fluency loss unless its weight or masking is 0."""
 
         def classification(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             logits = self.scores(hidden, batch, prompt)
             return F.cross_entropy(logits, _labels(batch), reduction="sum") / len(examples)
 
         yield LossTerm([self.scoring_sequence(example) for example in examples], classification)
-        if self.dart and self.dart.weight:
+        if self.dart and self.dart.weight and self.dart.masking:
             yield self._fluency(examples, self.dart)
 
     def scoring_sequence(self, example: Example) -> TokenSequence:

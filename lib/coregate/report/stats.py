@@ -112,10 +112,13 @@ def _bootstrap(scores: Callable[[np.ndarray], np.ndarray], rows: int) -> Estimat
     seeds, mean, margin = len(by_seed), float(by_seed.mean()), math.nan
     if seeds > 1:
         rng = np.random.default_rng(0)
-        seed_counts, row_counts = (
-            rng.multinomial(n, np.full(n, 1 / n), RESAMPLES).astype(float) for n in (seeds, rows)
-        )
-        means = (seed_counts * scores(row_counts)).mean(1)  # (RESAMPLES,)
+        seed_counts = rng.multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
+        means = np.concatenate(
+            [  # in parts, since QQP has 40,000 rows
+                part * scores(rng.multinomial(rows, np.full(rows, 1 / rows), len(part)) * 1.0)
+                for part in np.array_split(seed_counts, 10)
+            ]
+        ).mean(1)
         margin = float(stats.t.ppf(0.975, seeds - 1) * means.std(ddof=1))
     return Estimate(mean, mean - margin, mean + margin, tuple(by_seed.tolist()))
 

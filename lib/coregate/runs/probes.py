@@ -16,6 +16,7 @@ from coregate.models import forward, packing
 
 SHOWN_ROWS = 8  # IGATE Figure 2
 SHOWN_CHANNELS = 32
+JITTER = 1e-5  # far below the differences between rows
 
 
 def gate_probes(
@@ -37,6 +38,9 @@ def gate_probes(
         moved = np.abs(found - probabilities).max()
         return {"predictions": found.argmax(1).tolist(), "largest_move": _rounded(moved)}
 
+    controls = {"swapped": gates[donors], "averaged": gates.mean(0, np.float64).astype(gates.dtype)}
+    if model.precision == "bf16":  # any change rounds differently; this shows how much that does
+        controls["jittered"] = gates + JITTER * np.random.default_rng(0).normal(size=gates.shape)
     shown = np.sort(order[:SHOWN_ROWS])
     sample = load_task("sample-paraphrase")
     texts = cycle(sample.validation[0][field] for field in sample.fields)
@@ -46,8 +50,7 @@ def gate_probes(
         "values": _rounded(gates[shown, :SHOWN_CHANNELS]),
         "mean": _rounded(gates.mean(0, np.float64)),
         "std": _rounded(gates.std(0, np.float64)),
-        "swapped": replaced(gates[donors]),
-        "averaged": replaced(gates.mean(0, np.float64).astype(gates.dtype)),
+        **{name: replaced(values) for name, values in controls.items()},
         "cosine": prompt_cosines(model, pair),
     }
 
