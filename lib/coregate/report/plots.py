@@ -40,25 +40,34 @@ def interval_plot(
     methods: Sequence[str],
     paper: Sequence[float],
     reference: tuple[float, str],
+    unit: str = "seed",
 ) -> list[Line2D]:
     """One line for each label: our mean, interval and seeds, and the paper's value if not NaN.
 
     `methods` are keys of COLOURS. `reference` is a value to mark, such as the majority class, and
-    its name. Returns the handles for a legend.
+    its name. `unit` is what the intervals are over. Returns the handles for a legend, of which the
+    last two are the paper's and the reference's.
     """
     line = ax.axvline(reference[0], color="0.45", linestyle="--", linewidth=1, label=reference[1])
+    several = any(len(ours.by_seed) > 1 for ours in estimates)
     for y, (ours, method, theirs) in enumerate(zip(estimates, methods, paper, strict=True)):
         colour = COLOURS[method]
         ax.plot([ours.low, ours.high], [y, y], color=colour, linewidth=1.8)
         ax.plot(ours.mean, y, _MARKERS[method], color=colour, markersize=7)
-        below = np.full(len(ours.by_seed), y + 0.22)
-        ax.plot(ours.by_seed, below, ".", color=colour, alpha=0.55, markersize=7, markeredgewidth=0)
+        dots = ours.by_seed if several else ()
+        below = np.full(len(dots), y + 0.22)
+        ax.plot(dots, below, ".", color=colour, alpha=0.55, markersize=7, markeredgewidth=0)
         ax.plot(theirs, y - 0.22, "D", color="0.1", fillstyle="none", markersize=6)
     ax.set_yticks(range(len(labels)), list(labels))
     ax.set_ylim(len(labels) - 0.4, -0.6)
+    handles = [Line2D([], [], color="0.3", marker="o", linestyle="", label=f"ours, one {unit}")]
+    if several:
+        handles = [
+            Line2D([], [], color="0.3", marker="s", label="our mean, 95% interval"),
+            Line2D([], [], color="0.5", marker=".", linestyle="", label=f"one {unit}"),
+        ]
     return [
-        Line2D([], [], color="0.3", marker="s", label="our mean, 95% interval"),
-        Line2D([], [], color="0.5", marker=".", linestyle="", label="one seed"),
+        *handles,
         Line2D([], [], color="0.1", marker="D", fillstyle="none", linestyle="", label="the paper"),
         line,
     ]
