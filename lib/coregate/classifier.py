@@ -35,8 +35,10 @@ from coregate.models.prompts import build_prompt
 from coregate.settings import MASKED_DEFAULTS, Settings
 from coregate.training import loop
 
-# Tokens in one forward pass: enough to keep the matrix products at full rate, and no more.
+# Tokens in one forward pass: enough to keep the matrix products at full rate, and no more. A
+# trained backbone gets more, since each further pass writes a gradient for all of its weights.
 CPU_TOKEN_BUDGET = 512
+CPU_FINE_TUNING_BUDGET = 1024
 GPU_TOKEN_BUDGET = 4096
 
 
@@ -121,7 +123,8 @@ class PromptClassifier:
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
         if token_budget is None:
-            token_budget = CPU_TOKEN_BUDGET if self.device.type == "cpu" else GPU_TOKEN_BUDGET
+            on_cpu = CPU_FINE_TUNING_BUDGET if settings.train_backbone else CPU_TOKEN_BUDGET
+            token_budget = on_cpu if self.device.type == "cpu" else GPU_TOKEN_BUDGET
         self.token_budget = whole_number("token_budget", token_budget)
         self.progress = progress
         self.history: list[dict[str, Any]] = []
