@@ -82,7 +82,10 @@ class Run(Job):
         }
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # recorded
             if settings.trains:
-                share = 1 / settings.steps_for(len(train))
+                # A training row costs about three test rows, and a gate's probes two more passes.
+                step = 3 * min(settings.batch_size, len(train))
+                scoring = len(test) * (3 if model.gate else 1)
+                share = step / (step * settings.steps_for(len(train)) + scoring)
                 model.fit(train, dev, on_step=lambda _: advance(share))
             probabilities = model.predict_proba(test).to_numpy()
             probes = {"probabilities": probabilities.round(4).tolist()}
