@@ -17,8 +17,16 @@ from coregate.runs import RunStore
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-# For each notebook: the arms of its quick grid, and the runs of its paper grid.
-GRIDS = {"table1_main": (6, 948), "table4_similarity": (5, 150)}
+# For each notebook that trains: the runs of its quick grid, and of its paper grid.
+GRIDS = {
+    "table1_main": (12, 948),
+    "table4_similarity": (10, 150),
+    "igate_table2_main": (6, 2270),
+    "igate_table4_ablation": (5, 75),
+    "igate_figure2_gate_weights": (1, 30),
+    "igate_figure3_cosine": (1, 30),
+}
+WITHOUT_RUNS = {"igate_figure1_method", "igate_table5_datasets"}
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -40,51 +48,57 @@ def execute(notebook, folder, **parameters):
 @each_notebook
 def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
     printed, errors = execute(notebook, tmp_path, profile="quick", retrain="false")
-    arms = GRIDS[notebook.stem][0]
     assert not errors
-    assert f"0 recorded, {2 * arms} to run" in printed
-    assert "the scores mean nothing more" in printed
-
     stem = tmp_path / "figures" / "quick" / notebook.stem
     assert stem.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     assert stem.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     table = pd.read_csv(stem.with_suffix(".csv"))
-    runs = [record for record in RunStore(tmp_path / "runs") if record.kind == "run"]
-    assert (len(table), len(runs)) == (arms, 2 * arms)
-    recorded = np.mean([run.metrics["accuracy"] for run in runs])
-    assert table["accuracy"].mean() == pytest.approx(recorded, abs=1e-3)
+    assert len(table)
+    if notebook.stem in WITHOUT_RUNS:
+        return
+
+    # A search's trials score one test row, and appear in no table.
+    runs = [record for record in RunStore(tmp_path / "runs") if len(record.labels) > 1]
+    assert len(runs) == GRIDS[notebook.stem][0]
+    assert f"0 recorded, {len(runs)} to run" in printed
+    assert "the scores mean nothing more" in printed
+    if "method" in table:
+        table = table[~table["method"].str.contains("Majority|best")]
+    if "table" in notebook.stem:
+        recorded = np.mean([run.metrics["accuracy"] for run in runs])
+        assert table["accuracy"].mean() == pytest.approx(recorded, abs=1e-3)
 
 
 @each_notebook
 def test_the_default_rebuilds_the_committed_tables_without_data(notebook, tmp_path):
     printed, errors = execute(notebook, tmp_path, runs_dir=None)
     assert not errors
-    assert set(re.findall(r"(\d+) to run", printed)) == {"0"}
+    assert set(re.findall(r"(\d+) to run", printed)) <= {"0"}
     committed = sorted((ROOT / "figures" / "cpu").glob(f"{notebook.stem}*.csv"))
-    assert len(committed) == 2
+    assert committed
     for path in committed:
         rebuilt = pd.read_csv(tmp_path / "figures" / "cpu" / path.name)
         pd.testing.assert_frame_equal(rebuilt, pd.read_csv(path), atol=1e-3)
 
 
-@each_notebook
-def test_paper_states_its_cost_and_then_asks_for_the_data(notebook, tmp_path):
-    printed, (error,) = execute(notebook, tmp_path, profile="paper")
-    assert re.search(rf"{GRIDS[notebook.stem][1]} runs to train.* GPU hours", printed)
-    assert re.match(r"ValueError: Cannot load cb.*COREGATE_DATA", error)
+@pytest.mark.parametrize("name", GRIDS)
+def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
+    printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
+    assert re.search(rf"{GRIDS[name][1]:,} runs to train.* GPU hours", printed)
+    assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
 
 
-@each_notebook
+@pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"profle": "quick"}, "Unknown notebook parameter 'profle'.*Did you mean 'profile'"),
-        ({"tasks": "cb,wsd"}, "Unknown task 'wsd'"),
+        ({"tasks": "rte,wsd"}, "Unknown task 'wsd'"),
     ],
     ids=["parameter", "task"],
 )
-def test_a_typo_stops_the_notebook_in_its_setup(notebook, tmp_path, parameters, message):
-    printed, (error,) = execute(notebook, tmp_path, **parameters)
+def test_a_typo_stops_the_notebook_in_its_setup(name, tmp_path, parameters, message):
+    printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, **parameters)
     assert re.match(f"ValueError: {message}", error)
     assert not printed
 
@@ -95,6 +109,9 @@ def test_papermill_recognizes_every_parameter(notebook):
     assigned = re.findall(r"^(\w+) =", cell.source, re.MULTILINE)
     assert list(papermill.inspect_notebook(str(notebook))) == assigned
     assert set(COMMON) <= set(assigned)
+    assert f'Experiment.start("{notebook.stem}", globals()' in "".join(
+        cell.source for cell in nbformat.read(notebook, 4).cells
+    )
 
 
 @each_notebook

@@ -3,8 +3,10 @@
 from dataclasses import MISSING, fields
 
 import pytest
+import torch
 
-from coregate import Settings
+from coregate import PromptClassifier, Settings, Split, few_shot
+from coregate.experiments import igate_settings
 from coregate.metrics import classification_metrics
 from coregate.paths import project_root
 from coregate.runs import RECIPE, Run, RunStore
@@ -23,6 +25,28 @@ def test_a_short_run_s_losses_are_pinned(make, sample, prompt):
     model = make(prompt, "distilbert/distilgpt2", sequence_size=2, steps=4, batch_size=4)
     losses = [step["loss"] for step in model.fit(sample.train).history]
     assert (RECIPE, losses) == (1, pytest.approx(LOSSES[prompt], abs=5e-3))
+
+
+# Three steps on DistilRoBERTa with a trained gate and backbone.
+MASKED_LOSSES = {
+    "p-tuning": [1.2206, 1.5061, 1.2597],
+    "dart": [1.3405, 1.7211, 1.5495],
+}
+
+
+@pytest.mark.parametrize("method", MASKED_LOSSES)
+def test_a_short_masked_run_s_losses_are_pinned(method):
+    task = few_shot("sample-paraphrase", Split(13, shots=4))
+    options = {"gate": "trained", "steps": 3, "precision": "fp32"}
+    settings = igate_settings(
+        "quick", "distilbert/distilroberta-base", task.name, method, **options
+    )
+    model = PromptClassifier(**vars(settings), device="cpu", progress=False)
+    for module in model.backbone.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0  # its draws differ between processors
+    losses = [step["loss"] for step in model.fit(task.train).history]
+    assert (RECIPE, losses) == (1, pytest.approx(MASKED_LOSSES[method], abs=5e-3))
 
 
 def test_the_defaults_that_keys_leave_out_are_pinned():
