@@ -39,6 +39,19 @@ def test_parameters_are_converted(name, given, expected):
     assert getattr(start(**{name: given}), name) == expected
 
 
+@pytest.mark.parametrize("name", ["figures_dir", "runs_dir"])
+def test_a_relative_output_folder_is_the_project_s_only_from_within_it(name, tmp_path, monkeypatch):
+    root = tmp_path / "project"
+    for folder in ("figures", "notebooks"):
+        (root / folder).mkdir(parents=True)
+    monkeypatch.setattr("coregate.paths.project_root", lambda: root)
+    for place, expected in ((root / "notebooks", root), (tmp_path, tmp_path)):
+        monkeypatch.chdir(place)
+        experiment = start(**{name: "figures"}, data_dir="figures")
+        assert getattr(experiment, name).resolve() == expected / "figures"
+        assert experiment.data_dir == root / "figures"
+
+
 @pytest.mark.parametrize("given", ["cb,rte", "[cb, rte]", "['cb', \"rte\"]", ["cb", "rte"]])
 def test_a_list_may_arrive_as_text(given):
     assert as_list("tasks", given) == ["cb", "rte"]

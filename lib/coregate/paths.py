@@ -11,8 +11,13 @@ def project_root() -> Path:
     return checkout if (checkout / "notebooks").is_dir() else Path.cwd()
 
 
-def find_folder(folder: str | os.PathLike[str]) -> Path:
-    """`folder`, or else its namesake under the project's root, if only that one exists."""
-    path = Path(folder).expanduser()
-    from_root = project_root() / path
-    return from_root if from_root.is_dir() and not path.is_dir() else path
+def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path:
+    """`folder`, or else its namesake under the project's root, if only that one exists.
+
+    An `output` folder is looked for there only from within the project: someone who works elsewhere
+    and writes to "figures" does not mean ours.
+    """
+    path, root = Path(folder).expanduser(), project_root()
+    if path.is_dir() or (output and not Path.cwd().is_relative_to(root)):
+        return path
+    return root / path if (root / path).is_dir() else path
