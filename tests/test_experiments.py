@@ -39,16 +39,15 @@ def test_parameters_are_converted(name, given, expected):
     assert getattr(start(**{name: given}), name) == expected
 
 
-@pytest.mark.parametrize("name", ["figures_dir", "runs_dir"])
-def test_a_relative_output_folder_is_the_project_s_only_from_within_it(name, tmp_path, monkeypatch):
+def test_a_relative_figures_dir_is_the_project_s_only_from_within_it(tmp_path, monkeypatch):
     root = tmp_path / "project"
     for folder in ("figures", "notebooks"):
         (root / folder).mkdir(parents=True)
     monkeypatch.setattr("coregate.paths.project_root", lambda: root)
     for place, expected in ((root / "notebooks", root), (tmp_path, tmp_path)):
         monkeypatch.chdir(place)
-        experiment = start(**{name: "figures"}, data_dir="figures")
-        assert getattr(experiment, name).resolve() == expected / "figures"
+        experiment = start(figures_dir="figures", data_dir="figures")
+        assert experiment.figures_dir.resolve() == expected / "figures"
         assert experiment.data_dir == root / "figures"
 
 

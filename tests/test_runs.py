@@ -213,7 +213,8 @@ def test_one_bar_follows_the_whole_sweep(run, tmp_path, capsys):
 def test_a_run_reports_each_step_as_a_share_of_its_work(run, sample):
     shares = []
     run(steps=4).execute(sample, torch.device("cpu"), shares.append)
-    assert shares == [0.25] * 4
+    # Four steps of 4 rows, at three times the cost of each of the 57 test rows that follow.
+    assert shares == pytest.approx([12 / (4 * 12 + 57)] * 4)
 
 
 def test_a_moved_model_folder_finds_its_records_under_its_new_name(run, tiny, tmp_path, capsys):

@@ -70,7 +70,7 @@ def as_folder(name: str, value: Any) -> Path | None:
     path = Path(value).expanduser()
     if file := next(filter(Path.is_file, (path, *path.parents)), None):
         raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
-    return find_folder(path, output=name != "data_dir")
+    return find_folder(path, output=name == "figures_dir")
 
 
 def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]:
