@@ -4,28 +4,18 @@ from functools import partial
 
 import torch
 
-from coregate import PromptClassifier
 from coregate.data.encoding import Encoder
 from coregate.experiments import core_settings
 from coregate.models.backbone import inspect_model, resolve_precision
 from coregate.quiet import quiet_loading
-from harness import Batch, Step, Suite, update
+from harness import Arm, Batch, Step, Suite, ours, update
 
 MODEL = "openai-community/gpt2"
 TUNED_MICRO_BATCH = 4
 
 
-def ours(prompt: str, sequence_size: int, device: torch.device) -> Step:
-    """A step of this library at its defaults, tokenizing included."""
-    settings = core_settings("paper", MODEL, "cb", prompt, sequence_size)
-    model = PromptClassifier(**vars(settings), device=device)
-    optimizer = model.optimizer()
-
-    def step(rows: Batch) -> None:
-        model.backward(rows)
-        update(optimizer)
-
-    return step
+def prompt(method: str, sequence_size: int) -> Arm:
+    return partial(ours, core_settings("paper", MODEL, "cb", method, sequence_size))
 
 
 def peft(tuned: bool, device: torch.device) -> Step:
@@ -83,10 +73,10 @@ SUITE = Suite(
     split=None,
     batch_size=32,
     arms={
-        "Softprompt": partial(ours, "softprompt", 1),
-        "Softprompt, s = 2": partial(ours, "softprompt", 2),
-        "P-tuning": partial(ours, "p-tuning", 1),
-        "Prefix": partial(ours, "prefix", 1),
+        "Softprompt": prompt("softprompt", 1),
+        "Softprompt, s = 2": prompt("softprompt", 2),
+        "P-tuning": prompt("p-tuning", 1),
+        "Prefix": prompt("prefix", 1),
         "PEFT, tuned": partial(peft, True),
         "PEFT, usual": partial(peft, False),
     },

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from coregate import Split, Task
+from coregate import PromptClassifier, Settings, Split, Task
 from coregate.data.samplers import batches
 from coregate.models.backbone import resolve_precision
 
@@ -73,6 +73,19 @@ class Suite:
         for base in self.bases:
             table[f"× {base}"] = table["examples/s"] / table.loc[base, "examples/s"]
         return table.round(2)
+
+
+def ours(settings: Settings, device: torch.device) -> Step:
+    """A step of this library at its defaults, tokenizing included, with dropout as in `fit`."""
+    model = PromptClassifier(**vars(settings), device=device)
+    model.backbone.train(settings.train_backbone)
+    optimizer = model.optimizer()
+
+    def step(rows: Batch) -> None:
+        model.backward(rows)
+        update(optimizer)
+
+    return step
 
 
 def update(optimizer: torch.optim.Optimizer) -> None:

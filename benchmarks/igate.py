@@ -5,37 +5,23 @@ from functools import partial
 import torch
 from transformers import AutoModelForMaskedLM
 
-from coregate import PromptClassifier, Split
+from coregate import PromptClassifier, Settings, Split
 from coregate.experiments import igate_settings
 from coregate.quiet import quiet_loading
-from harness import Batch, Step, Suite, update
+from harness import Batch, Step, Suite, ours, update
 
 BASE, LARGE = "FacebookAI/roberta-base", "FacebookAI/roberta-large"
 PADDED_LENGTH = 128
 
 
-def classifier(name: str, device: torch.device) -> PromptClassifier:
-    settings = igate_settings("paper", name, "mrpc", "p-tuning", gate="trained")
-    return PromptClassifier(**vars(settings), device=device)
-
-
-def ours(name: str, device: torch.device) -> Step:
-    """A step of this library at its defaults, with dropout, tokenizing included."""
-    model = classifier(name, device)
-    model.backbone.train()
-    optimizer = model.optimizer()
-
-    def step(rows: Batch) -> None:
-        model.backward(rows)
-        update(optimizer)
-
-    return step
+def igate(name: str) -> Settings:
+    return igate_settings("paper", name, "mrpc", "p-tuning", gate="trained")
 
 
 def usual(name: str, device: torch.device) -> Step:
     """The same gate and prompt encoder on a stock model: fp32, every row padded to 128, logits at
     every position, and torch's default AdamW."""
-    model = classifier(name, device)
+    model = PromptClassifier(**vars(igate(name)), device=device)
     encoder, prompt, gate, pad = (
         model.encoder,
         model.prompt,
@@ -71,9 +57,9 @@ SUITE = Suite(
     split=Split(13),
     batch_size=8,
     arms={
-        "RoBERTa-base": partial(ours, BASE),
+        "RoBERTa-base": partial(ours, igate(BASE)),
         "RoBERTa-base, usual": partial(usual, BASE),
-        "RoBERTa-large": partial(ours, LARGE),
+        "RoBERTa-large": partial(ours, igate(LARGE)),
     },
     bases=("RoBERTa-base, usual",),
 )
