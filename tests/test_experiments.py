@@ -144,3 +144,14 @@ def test_the_cost_estimate_s_token_counts_are_the_data_s(benchmarks, name):
     encoder = Encoder(settings, *reversed(inspect_model(settings.model)))
     examples = encoder.encode(load_task(name, benchmarks).train.to_list()[::5])
     assert np.mean([len(e.ids) for e in examples]) == pytest.approx(MEAN_TOKENS[name], rel=0.1)
+
+
+@pytest.mark.parametrize("given", ["1e-5,0.5", ["1e-5", 0.5], (1e-5, 0.5)])
+def test_rates_may_arrive_as_text(given):
+    assert as_list("rates", given, float) == [1e-5, 0.5]
+
+
+@pytest.mark.parametrize("given", ["fast", "nan", 0, [True]])
+def test_a_rate_must_be_a_number_above_zero(given):
+    with pytest.raises(ValueError, match="Each of rates must be a number above zero"):
+        as_list("rates", given, float)

@@ -34,6 +34,11 @@ class FewShotExperiment(Experiment):
         """The backbone's name."""
         return self.models[0]
 
+    @property
+    def repeats(self) -> list[int]:
+        """The repeats on each split."""
+        return self.seeds or list(range(self.profiles[self.profile].seeds))
+
     def __str__(self) -> str:
         return f"{super().__str__()} Splits: {', '.join(str(s.seed) for s in self.splits)}."
 
@@ -50,7 +55,7 @@ class FewShotExperiment(Experiment):
         return [
             Run(task, igate_settings(*arm, seed=1000 * each.seed + repeat, **values), split=each)
             for each in ([split] if split else self.splits)
-            for repeat in self.seeds or range(self.profiles[self.profile].seeds)
+            for repeat in self.repeats
         ]
 
     def as_published(self, model: str) -> bool:

@@ -7,10 +7,11 @@ import ast
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from coregate.checks import one_of, whole_number
+from coregate.checks import one_of, positive_number, whole_number
 from coregate.paths import find_folder
 
 
@@ -24,7 +25,7 @@ def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:
 
 
 def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> list[Any] | None:
-    """A list of names among `choices`, or of `str` or `int`. None stays None.
+    """A list of names among `choices`, or of `str`, `int` or `float`. None stays None.
 
     Takes a list, one item, "a,b" or "[a, b]".
     """
@@ -92,6 +93,10 @@ def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:
     if choices is int:
         number = int(item) if isinstance(item, str) and item.isdecimal() else item
         return whole_number(f"Each of {name}", number, minimum=0)
+    if choices is float:
+        with suppress(ValueError):
+            item = float(item) if isinstance(item, str) else item
+        return positive_number(f"Each of {name}", item)
     if not isinstance(item, str):
         raise ValueError(f"{name} must list names, not {item!r}.")
     return item if isinstance(choices, type) else one_of(f"value in {name}", item, choices)

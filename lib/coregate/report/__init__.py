@@ -1,22 +1,34 @@
 """From records to tables, intervals, verdicts and figures, beside the papers' printed numbers."""
 
-from coregate.report.plots import COLOURS, interval_plot, save_figure, use_style
+from coregate.report.plots import (
+    COLOURS,
+    REFERENCE,
+    interval_line,
+    interval_plot,
+    save_figure,
+    series_style,
+    use_style,
+)
 from coregate.report.printed import published
-from coregate.report.stats import Estimate, accuracy, gain, score, verdict
+from coregate.report.stats import Estimate, accuracy, estimate, gain, score, verdict
 from coregate.report.tables import best_on_dev, readable, results, summary
 
 __all__ = [
     "COLOURS",
+    "REFERENCE",
     "Estimate",
     "accuracy",
     "best_on_dev",
+    "estimate",
     "gain",
+    "interval_line",
     "interval_plot",
     "published",
     "readable",
     "results",
     "save_figure",
     "score",
+    "series_style",
     "summary",
     "use_style",
     "verdict",

@@ -1,6 +1,6 @@
 """One look for every figure: our estimates solid with intervals, a paper's values hollow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,9 @@ from coregate.report.stats import Estimate
 # From the colour-blind-safe Okabe-Ito palette.
 COLOURS = {"baseline": "#0072B2", "core": "#D55E00", "igate": "#009E73"}
 _MARKERS = {"baseline": "o", "core": "s", "igate": "^"}
+_SERIES = (("#0072B2", "o"), ("#E69F00", "s"), ("#CC79A7", "^"), ("#56B4E9", "v"), ("0.2", "P"))
+# The line that marks the majority class, or no gain.
+REFERENCE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 1}
 
 
 def use_style() -> None:
@@ -48,7 +51,7 @@ def interval_plot(
     its name. `unit` is what the intervals are over. Returns the handles for a legend, of which the
     last two are the paper's and the reference's.
     """
-    line = ax.axvline(reference[0], color="0.45", linestyle="--", linewidth=1, label=reference[1])
+    line = ax.axvline(reference[0], **REFERENCE, label=reference[1])
     several = any(len(ours.by_seed) > 1 for ours in estimates)
     for y, (ours, method, theirs) in enumerate(zip(estimates, methods, paper, strict=True)):
         colour = COLOURS[method]
@@ -71,6 +74,23 @@ def interval_plot(
         Line2D([], [], color="0.1", marker="D", fillstyle="none", linestyle="", label="the paper"),
         line,
     ]
+
+
+def series_style(series: int | str) -> dict[str, str]:
+    """The colour and marker of a key of COLOURS, or of the n-th among lines that are no methods."""
+    if isinstance(series, str):
+        return {"color": COLOURS[series], "marker": _MARKERS[series]}
+    return dict(zip(("color", "marker"), _SERIES[series % len(_SERIES)], strict=True))
+
+
+def interval_line(
+    ax: Axes, x: Iterable[float], estimates: Iterable[Estimate], **style: Any
+) -> None:
+    """Our means along `x`, each with its interval if it has one. `style` is a line's."""
+    places = list(x)
+    means, lows, highs = np.array([(e.mean, e.low, e.high) for e in estimates]).T
+    (line,) = ax.plot(places, means, **style)
+    ax.vlines(places, lows, highs, color=line.get_color(), linewidth=1.5, alpha=0.5)
 
 
 def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:

@@ -1,6 +1,6 @@
 """Records as DataFrames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 import pandas as pd
@@ -46,7 +46,7 @@ def summary(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def best_on_dev(records: Sequence[Record]) -> list[Record]:
+def best_on_dev(records: Iterable[Record]) -> list[Record]:
     """Of few-shot runs that tried several settings, each split's best by its dev rows.
 
     A setting is judged by its mean over the repeats, all of which are returned. The first of two
