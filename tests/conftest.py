@@ -26,6 +26,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Keeps the tests' checkpoints out of the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / "checkpoints"
+    monkeypatch.setattr("coregate.training.resume.default_folder", lambda: folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def sample():
     return load_task("sample-nli")

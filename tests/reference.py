@@ -22,19 +22,32 @@ class Reference:
         return -sum(sum(self.answer_scores(group)) for group in groups) / len(rows)
 
     @torch.no_grad()
-    def probabilities(self, rows):
+    def probabilities(self, rows, demonstrations=()):
         labels = self.settings.label_words
-        scores = [[self.answer_scores([row | {"label": y}])[0] for y in labels] for row in rows]
+        scores = [
+            [self.answer_scores([*demonstrations, row | {"label": y}])[-1] for y in labels]
+            for row in rows
+        ]
         return torch.tensor(scores).softmax(1)
 
     def vectors(self, row):
-        return self.prompt()
+        return self.prompt().clone()  # a copy of its own, so that its gradient is its own
 
-    def answer_scores(self, rows):
+    def gradients(self, rows):
+        """Every Gij of one sequence, one by one, as a gradient of the prompt's parameters."""
+        copies = [self.vectors(row) for row in rows]
+        parameters, found = list(self.prompt.parameters()), {}
+        for j, score in enumerate(self.answer_scores(rows, copies)):
+            for i in range(j + 1):
+                (at_copy,) = torch.autograd.grad(-score, copies[i], retain_graph=True)
+                parts = torch.autograd.grad(copies[i], parameters, at_copy, retain_graph=True)
+                found[i, j] = torch.cat([part.flatten() for part in parts])
+        return found
+
+    def answer_scores(self, rows, copies=None):
         """The log-probability of each row's label word, with the rows in one sequence."""
         cache, scores = DynamicCache(), []
-        for row in rows:
-            vectors = self.vectors(row)
+        for row, vectors in zip(rows, copies or map(self.vectors, rows), strict=True):
             answer = self._ids(" " + self.settings.label_words[row["label"]])
             hypothesis = self._embed(" " + row["hypothesis"])
             if self.settings.prompt in ("softprompt", "p-tuning"):

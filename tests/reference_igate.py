@@ -8,6 +8,8 @@ import torch
 from torch.nn import functional as F
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from reference import Reference
+
 
 def reference_gate(kind, gate, embeddings):
     """Eq. 3 for one example, (T, D), with each convolution spelled out as a sum over offsets."""
@@ -24,6 +26,20 @@ def reference_gate(kind, gate, embeddings):
     features = embeddings.max(0).values if kind == "no-cnn" else torch.cat(pooled)
     output = gate.dense.weight @ features + gate.dense.bias
     return output if kind == "no-sigmoid" else output.sigmoid()
+
+
+class GatedReference(Reference):
+    """A causal model with a trained gate on its soft prompt."""
+
+    def __init__(self, classifier):
+        super().__init__(classifier)
+        self.gate = classifier.gate
+
+    def vectors(self, row):
+        star = self._embed(" *")[-1:]
+        fields = [self._embed(" " + row[name]) for name in ("premise", "hypothesis")]
+        seen = torch.cat([star, fields[0], star, fields[1], star])  # and never the answer
+        return self.prompt() * reference_gate("trained", self.gate, seen)
 
 
 class MaskedReference:

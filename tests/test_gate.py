@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from coregate.models.gate import Gate
-from reference import Reference
-from reference_igate import reference_gate
+from reference_igate import GatedReference
 from support import ARCHITECTURES, gradients, relative_error, weights
 
 each_kind = pytest.mark.parametrize("architecture", ["roberta", "gpt2"])
@@ -81,15 +80,7 @@ def test_values_keep_their_small_differences_in_bf16(make, rows):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_packed_examples_each_get_a_gate_of_their_own_fields(make, rows, architecture, size):
     model = make("p-tuning", architecture, gate="trained", sequence_size=size)
-
-    class Gated(Reference):
-        def vectors(self, row):
-            star = self._embed(" *")[-1:]
-            fields = [self._embed(" " + row[name]) for name in ("premise", "hypothesis")]
-            seen = torch.cat([star, fields[0], star, fields[1], star])  # and never the answer
-            return self.prompt() * reference_gate("trained", model.gate, seen)
-
-    reference = Gated(model)
+    reference = GatedReference(model)
     loss = reference.loss(rows)
     loss.backward()
     expected = gradients(prompt=model.prompt, gate=model.gate)

@@ -134,3 +134,9 @@ def test_a_figure_plots_and_saves_the_numbers_it_was_given(tmp_path):
     ]
     assert sorted(files[0]) == ["figure.csv", "figure.pdf", "figure.png"]
     assert files[0] == files[1]
+
+
+def test_the_interval_over_seeds_is_student_s():
+    found = report.over_seeds([1, 2, 6])  # the standard error is the root of 7/3, and t is 4.303
+    assert (found.mean, found.low, found.high) == pytest.approx((3, -3.572, 9.572), abs=1e-3)
+    assert f"{report.over_seeds([2])}" == "2.0"

@@ -29,6 +29,26 @@ def test_any_text_survives_as_a_literal(text):
     assert Template.parse(escaped + "{a}{answer}").pieces[0] == Piece("literal", text)
 
 
+names = st.text(st.characters(exclude_characters="{}"), min_size=1) | st.just("answer")
+
+
+@given(st.lists(names | st.none(), min_size=1).filter(any))
+def test_a_template_s_pieces_are_found_in_their_order(columns):
+    source = "".join(placeholder_for(column) if column else "{soft}" for column in columns)
+    expected = [Piece("field", column) if column else Piece("soft") for column in columns]
+    assert Template.parse(source + "{answer}").pieces == (*expected, Piece("answer"))
+
+
+@given(st.lists(st.sampled_from(["{", "}", "a", " ", "{a}", "{soft}", "{answer}"])).map("".join))
+def test_any_template_is_parsed_or_refused_by_name(source):
+    try:
+        kinds = [piece.kind for piece in Template.parse(source).pieces]
+    except ValueError as error:
+        assert str(error).startswith("The template")
+    else:
+        assert kinds.count("answer") == 1 and "field" in kinds
+
+
 @pytest.mark.parametrize("column", ["text", "answer", "soft", "column:x", "first name", "a.b[0]"])
 def test_any_column_can_be_named(column):
     assert Template.parse(placeholder_for(column) + "{answer}").columns == [column]

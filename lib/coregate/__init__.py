@@ -3,6 +3,18 @@
 from coregate.classifier import PromptClassifier
 from coregate.data.fewshot import Split, few_shot
 from coregate.data.tasks import Task, load_task
+from coregate.export.tables import write_table
+from coregate.readers.tables import Table, read_table
 from coregate.settings import Settings
 
-__all__ = ["PromptClassifier", "Settings", "Split", "Task", "few_shot", "load_task"]
+__all__ = [
+    "PromptClassifier",
+    "Settings",
+    "Split",
+    "Table",
+    "Task",
+    "few_shot",
+    "load_task",
+    "read_table",
+    "write_table",
+]

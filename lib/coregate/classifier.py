@@ -1,9 +1,11 @@
 """The public face: rows -> template -> token ids and slots -> backbone -> label-word scores."""
 
+import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +15,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from tqdm import tqdm
 
-from coregate.checks import whole_number
+from coregate.checks import number_within, whole_number
 from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
-from coregate.data.rows import Row, Rows, as_rows
+from coregate.data.rows import Row, Rows, as_rows, in_chunks, source, texts
 from coregate.display import SequenceView
+from coregate.export import adapter
+from coregate.export import folder as saved
+from coregate.files import check_writable
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import (
+    fingerprint,
+    hub_commit,
     inspect_model,
     is_masked,
     load_backbone,
@@ -33,7 +40,8 @@ from coregate.models.network import Network
 from coregate.models.packing import Example, in_groups
 from coregate.models.prompts import build_prompt
 from coregate.settings import MASKED_DEFAULTS, Settings
-from coregate.training import loop
+from coregate.spelling import alike
+from coregate.training import loop, resume
 
 # Tokens in one forward pass: enough to keep the matrix products at full rate, and no more. A
 # trained backbone gets more, since each further pass writes a gradient for all of its weights.
@@ -54,6 +62,8 @@ class PromptClassifier:
         prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
         prefix_length: The key/value slots that a prefix puts before each example.
         sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
+        objective: Which of CoRe's gradients count: "core" (all), "attuning", "filtering", or
+            "exact" for those of the paper's Appendix A.
         sampling: Who shares a sequence: "standard" (random), or at s = 2 by similarity: "max",
             "max_10pct", "min_10pct" or "min".
         similarity_model: The sentence-transformers model that measures that similarity.
@@ -76,6 +86,7 @@ class PromptClassifier:
         seed: Decides the initial prompt and gate, the order of the rows, and dropout.
         precision: "fp32", "bf16", or "auto" for bf16 where the hardware has it.
         device: A torch device, or "auto" for CUDA where there is one.
+        revision: The branch, tag or commit of a hub model; by default its latest.
         token_budget: Tokens in one forward pass. It sets the memory used; of the result it moves
             only rounding and which units dropout drops.
         progress: Whether to show progress bars.
@@ -94,6 +105,7 @@ class PromptClassifier:
         prompt: str = Settings.prompt,
         prefix_length: int = Settings.prefix_length,
         sequence_size: int = Settings.sequence_size,
+        objective: str = Settings.objective,
         sampling: str = Settings.sampling,
         similarity_model: str = Settings.similarity_model,
         gate: str = Settings.gate,
@@ -112,6 +124,7 @@ class PromptClassifier:
         seed: int = Settings.seed,
         precision: str = Settings.precision,
         device: str | torch.device = "auto",
+        revision: str | None = None,
         token_budget: int | None = None,
         progress: bool = True,
     ) -> None:
@@ -129,14 +142,16 @@ class PromptClassifier:
         self.progress = progress
         self.history: list[dict[str, Any]] = []
         self.batches: list[list[int]] = []
+        self.resumed_at = 0
 
-        config, self.tokenizer = inspect_model(settings.model)
+        config, self.tokenizer = inspect_model(settings.model, revision)
+        self.revision = hub_commit(settings.model, revision)
         if is_masked(config) and settings.sequence_size == 1:  # the encoder refuses other sizes
             settings = replace(settings, **by_model)
         self.settings = settings
         self.encoder = Encoder(settings, self.tokenizer, config)
         self.backbone = load_backbone(
-            settings.model, config, self.precision, self.device, settings.train_backbone
+            settings.model, config, self.precision, self.device, settings.train_backbone, revision
         )
         slots, copied = self.encoder.prefix_length or self.encoder.slots, self.encoder.copied
         self.prompt = build_prompt(prompt, slots, copied, self.backbone, settings.seed)
@@ -148,17 +163,25 @@ class PromptClassifier:
         dev: Rows | None = None,
         *,
         on_step: Callable[[dict[str, Any]], object] | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float = resume.CHECKPOINT_SECONDS,
+        keep_checkpoint: bool = False,
     ) -> Self:
         """Train from where the weights stand. With `dev`, keep the best checkpoint on it.
 
         Afterwards `history` has one entry for each step, and `batches` each step's row numbers.
         `on_step` is called with each entry as it is made.
+
+        Every `checkpoint_seconds`, the run's state goes to `checkpoint_dir`, by default in the
+        user's cache. A run with the same settings, rows and starting weights goes on from there.
+        The file is deleted at the end, unless `keep_checkpoint`.
         """
         settings = self.settings
-        rows = as_rows(train)
+        rows = self._listed(train)
         examples = self._training_examples(rows, "train")
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
-        validation = None if dev is None else self._validation(as_rows(dev), len(rows))
+        dev_rows = [] if dev is None else self._listed(dev)
+        validation = None if dev is None else self._validation(dev_rows, len(rows))
 
         embeddings = None
         if settings.sampling != "standard":
@@ -171,7 +194,9 @@ class PromptClassifier:
                 len(rows), settings.batch_size, steps, settings.seed, settings.sampling, embeddings
             )
         )
-        network = self.network
+        work = [[e.ids, e.label] for e in examples + self.encoder.encode(dev_rows, labelled=True)]
+        checkpoint = self._checkpoint(checkpoint_dir, checkpoint_seconds, [work, batches])
+        network, self.batches = self.network, batches
         with network.dropout(settings.train_backbone):
             self.history = loop.train(
                 self.optimizer(),
@@ -181,8 +206,11 @@ class PromptClassifier:
                 validation=validation,
                 progress=self.progress,
                 on_step=on_step,
+                checkpoint=checkpoint,
             )
-        self.batches = batches[: len(self.history)]
+        self.batches, self.resumed_at = batches[: len(self.history)], checkpoint.resumed_at
+        if not keep_checkpoint:
+            checkpoint.remove()
         return self
 
     def backward(self, rows: Rows) -> float:
@@ -191,14 +219,24 @@ class PromptClassifier:
         Neighbouring rows share a sequence, `sequence_size` at a time. Dropout is off, unless
         `backbone.train()` has been called.
         """
-        examples = self._training_examples(as_rows(rows), "rows")
+        examples = self._training_examples(self._listed(rows), "rows")
         for group in in_groups(examples, self.settings.sequence_size):
             self.encoder.check_fits(group, len(group))
         return self.network.backward(examples)
 
+    def loss(self, rows: Rows) -> float:
+        """The mean loss of the rows' labels, with each row read alone and dropout off."""
+        examples = self._encode(self._listed(rows), labelled=True)
+        if not examples:
+            raise ValueError("There are no rows to take the loss of.")
+        scores = self.network.scores(examples).view(len(examples), -1).double()
+        if self.encoder.masked:  # its loss is among the label words alone
+            scores = scores.log_softmax(1)
+        return -scores[range(len(examples)), [e.label for e in examples]].mean().item()
+
     def optimizer(self) -> torch.optim.Optimizer:
         """A new optimizer like the one that `fit` uses, at the peak learning rates."""
-        added = [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
+        added = self._added_parameters()
         if self.settings.learning_rate and not any(p.requires_grad for p in added):
             warnings.warn(
                 "learning_rate has no effect without a prompt or a gate to train. "
@@ -208,34 +246,90 @@ class PromptClassifier:
         rates = self.settings.peak_rate, self.settings.backbone_learning_rate
         return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
 
-    def predict(self, rows: Rows, *, gate_values: ArrayLike | None = None) -> list[Any]:
-        """The likeliest label of each row, in row order. Every row is read alone."""
-        probabilities = self.predict_proba(rows, gate_values=gate_values)
-        return [self.labels[i] for i in probabilities.to_numpy().argmax(1)]
+    def predict(
+        self,
+        rows: Rows,
+        *,
+        demonstrations: Rows | None = None,
+        gate_values: ArrayLike | None = None,
+    ) -> list[Any]:
+        """The likeliest label of each row, in row order. No row sees another."""
+        found = self.predict_proba(rows, demonstrations=demonstrations, gate_values=gate_values)
+        return [self.labels[i] for i in found.to_numpy().argmax(1)]
 
-    def predict_proba(self, rows: Rows, *, gate_values: ArrayLike | None = None) -> pd.DataFrame:
+    def predict_proba(
+        self,
+        rows: Rows,
+        *,
+        demonstrations: Rows | None = None,
+        gate_values: ArrayLike | None = None,
+    ) -> pd.DataFrame:
         """The softmax of the label words' log-probabilities, with one column for each label.
 
-        `gate_values` replaces the gate's own: one for all, one for each channel, or (rows, D).
+        `demonstrations` are labelled rows that a causal model reads before every row, each with its
+        own copy of the prompt. `gate_values` replaces the rows' own: one for all, one for each
+        channel, or (rows, D).
         """
-        examples = self._encode(as_rows(rows))
-        gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
-        scores = self.network.scores(self._with_bar(examples), gates).view(-1, len(self.labels))
+        shown, columns = self._demonstrations(demonstrations), self.encoder.template.columns
+        readable, total, cut = source(rows, columns), 0, 0
+        for first, chunk in in_chunks(readable):  # so that a bad last row wastes no scoring
+            for column in columns:
+                texts(chunk, column, first)
+            total += len(chunk)
+        gates = None if gate_values is None else self._given_gates(gate_values, total)
+        self.encoder.check_follows([], shown)
+
+        def examples() -> Iterator[Example]:
+            nonlocal cut
+            for first, chunk in in_chunks(readable):
+                encoded = self.encoder.encode(chunk, first=first)
+                self.encoder.check_follows(encoded, shown)
+                cut += sum(example.truncated for example in encoded)
+                yield from encoded
+
+        scores = self.network.scores(self._with_bar(examples(), total), gates, shown)
+        self._warn_of_cuts(cut, total)
         index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame(scores.double().softmax(1).numpy(), index=index, columns=self.labels)
+        probabilities = scores.view(-1, len(self.labels)).double().softmax(1).numpy()
+        return pd.DataFrame(probabilities, index=index, columns=self.labels)
 
     def gate_values(self, rows: Rows) -> np.ndarray:
         """The weight that the gate gives each channel of each row's prompt: (rows, D)."""
         self._need_gate()
-        return self.network.gate_values(self._with_bar(self._encode(as_rows(rows)))).numpy()
+        return self.network.gate_values(self._with_bar(self._encode(self._listed(rows)))).numpy()
 
     def show(self, rows: Rows) -> SequenceView:
         """The sequences that these rows make: packed, if they have labels, as in training."""
-        listed = as_rows(rows)
-        labelled = all(self.settings.label_column in row for row in listed)
+        listed = self._listed(rows)
+        labelled = all(alike(self.settings.label_column, row) for row in listed)
         examples = self.encoder.encode(listed, labelled=labelled)
         groups = in_groups(examples, self.settings.sequence_size if labelled else 1)
         return SequenceView.of(groups, self.encoder)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write one folder that `load` reads. It holds the backbone only if that was trained."""
+        saved.save(self, Path(folder).expanduser())
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        model: str | os.PathLike[str] | None = None,
+        precision: str | None = None,
+        device: str | torch.device = "auto",
+        token_budget: int | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Read what `save` wrote. `model` is where its frozen backbone is, if that has moved."""
+        options: dict[str, Any] = {"precision": precision} if precision else {}
+        options |= {"device": device, "token_budget": token_budget, "progress": progress}
+        backbone = None if model is None else os.fspath(model)
+        return saved.load(cls, Path(folder).expanduser(), backbone, options)
+
+    def export_peft(self, folder: str | os.PathLike[str]) -> None:
+        """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""
+        adapter.export_peft(self, Path(folder).expanduser())
 
     @property
     def network(self) -> Network:
@@ -249,7 +343,7 @@ class PromptClassifier:
             head = MaskedHead(self.backbone, tokens, dart if settings.prompt == "dart" else None)
         else:
             sizes = encoder.prefix_length, settings.sequence_size
-            head = CausalHead(self.backbone, encoder.answers, *sizes)
+            head = CausalHead(self.backbone, encoder.answers, *sizes, settings.objective)
         return Network(
             self.prompt, self.gate, head, encoder.placeholder, self.precision, self.token_budget
         )
@@ -266,6 +360,33 @@ class PromptClassifier:
         every = settings.eval_every or -(-training_rows // settings.batch_size)
         return loop.Validation(f"dev_{settings.dev_metric}", score, every, settings.patience)
 
+    def _checkpoint(
+        self, folder: str | os.PathLike[str] | None, seconds: float, work: object
+    ) -> resume.Checkpoint:
+        seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
+        place = resume.default_folder() if folder is None else Path(folder).expanduser()
+        if folder is not None:
+            check_writable(place, "checkpoints", "checkpoint_dir")
+        settings = self.settings.to_json(defaults=False)
+        description = [settings, fingerprint(self.backbone), work]
+        return resume.Checkpoint(
+            place, resume.run_key(description, self._added_parameters()), seconds
+        )
+
+    def _added_parameters(self) -> list[Tensor]:
+        return [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
+
+    def _demonstrations(self, rows: Rows | None) -> list[Example]:
+        listed = [] if rows is None else self._listed(rows)
+        if listed and self.encoder.masked:
+            raise ValueError(
+                f"Demonstrations need a causal model, and {self.settings.model!r} is a masked one."
+            )
+        try:
+            return self._encode(listed, labelled=True)
+        except ValueError as error:
+            raise ValueError(f"In the demonstrations: {error}") from error
+
     def _need_gate(self) -> None:
         if self.gate is None:
             raise ValueError('There are no gate values, because this model has gate="none".')
@@ -281,9 +402,12 @@ class PromptClassifier:
             ) from error
         return gates
 
-    def _with_bar(self, examples: Sequence[Example]) -> Iterable[Example]:
+    def _with_bar(self, examples: Iterable[Example], total: int | None = None) -> Iterable[Example]:
         hidden = not self.progress
-        return tqdm(examples, "Predicting", unit="row", leave=False, delay=2, disable=hidden)
+        return tqdm(examples, "Predicting", total, unit="row", leave=False, delay=2, disable=hidden)
+
+    def _listed(self, rows: Rows) -> list[Row]:
+        return as_rows(rows, self.encoder.template.columns)
 
     def _training_examples(self, rows: Sequence[Row], name: str) -> list[Example]:
         if not self.settings.trains:
@@ -298,10 +422,10 @@ class PromptClassifier:
     def _encode(self, rows: Sequence[Row], *, labelled: bool = False) -> list[Example]:
         examples = self.encoder.encode(rows, labelled=labelled)
         self.encoder.check_fits(examples, 1)
-        if cut := sum(example.truncated for example in examples):
-            warnings.warn(
-                f"{cut} of {len(rows)} rows were cut to max_length={self.settings.max_length}.",
-                TruncationWarning,
-                stacklevel=3,
-            )
+        self._warn_of_cuts(sum(example.truncated for example in examples), len(rows))
         return examples
+
+    def _warn_of_cuts(self, cut: int, rows: int) -> None:
+        if cut:
+            message = f"{cut} of {rows} rows were cut to max_length={self.settings.max_length}."
+            warnings.warn(message, TruncationWarning, stacklevel=3)

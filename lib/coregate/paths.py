@@ -4,11 +4,24 @@ nbval, which run in the notebook's folder."""
 import os
 from pathlib import Path
 
+MARKER = ".coregate"  # the file by which a folder from `coregate init` is known
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def shipped() -> Path:
+    """Where the notebooks, docs and recorded runs of this installation are."""
+    return _PACKAGE / "workspace" if (_PACKAGE / "workspace").is_dir() else _PACKAGE.parents[1]
+
 
 def project_root() -> Path:
-    """The checkout that this package was installed from, or else the working directory."""
-    checkout = Path(__file__).resolve().parents[2]
-    return checkout if (checkout / "notebooks").is_dir() else Path.cwd()
+    """The folder from `coregate init` that we are in, else the checkout that this package was
+    installed from, else the working directory."""
+    here = Path.cwd()
+    if marked := next((f for f in (here, *here.parents) if (f / MARKER).is_file()), None):
+        return marked
+    checkout = _PACKAGE.parents[1]
+    return checkout if (checkout / "notebooks").is_dir() else here
 
 
 def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path:
@@ -21,3 +34,10 @@ def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path
     if path.is_dir() or (output and not Path.cwd().is_relative_to(root)):
         return path
     return root / path if (root / path).is_dir() else path
+
+
+def find_file(name: str | os.PathLike[str], folder: Path | None = None) -> Path:
+    """`name`, or else its namesake in `folder` or under the project's root, if only that exists."""
+    path = Path(name).expanduser()
+    places = (path, *(root / path for root in (folder, project_root()) if root))
+    return next(filter(Path.is_file, places), path)

@@ -11,6 +11,7 @@ from coregate.checks import number_within, one_of, positive_number, whole_number
 from coregate.data.samplers import SAMPLINGS
 from coregate.data.template import Template
 from coregate.models.gate import GATES
+from coregate.models.objectives import OBJECTIVES
 
 Label = str | int | float | bool
 
@@ -55,6 +56,7 @@ class Settings:
     patience: int | None = None
     fluency_weight: float = 0.5
     fluency_masking: float = 0.1
+    objective: str = "core"
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
@@ -64,7 +66,13 @@ class Settings:
         one_of("precision", self.precision, PRECISIONS)
         one_of("gate", self.gate, GATES)
         one_of("dev_metric", self.dev_metric, DEV_METRICS)
+        one_of("objective", self.objective, OBJECTIVES)
         self._check_template()
+        if self.objective != "core" and self.train_backbone:
+            raise ValueError(
+                f"objective={self.objective!r} tells the prompt's copies apart, and a trained "
+                'backbone has none. Use objective="core", or train_backbone=False.'
+            )
         if self.gate != "none" and self.prompt == "prefix":
             raise ValueError(
                 f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "

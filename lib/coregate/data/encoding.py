@@ -12,6 +12,9 @@ from coregate.models.gate import PLACEHOLDER
 from coregate.models.packing import Example
 from coregate.settings import Settings
 
+_MARGIN = 128  # tokens between the last one kept and a cut in the text, which may split a word
+_CHARACTERS_PER_TOKEN = 16  # four times those of ordinary text
+
 
 class TruncationWarning(UserWarning):
     """Some rows were longer than `max_length`."""
@@ -74,10 +77,12 @@ class Encoder:
                 f"Raise it to at least {taken + len(self._fields)}."
             )
 
-    def encode(self, rows: Sequence[Row], *, labelled: bool = False) -> list[Example]:
-        """Encode `rows`, with their labels if `labelled`."""
+    def encode(
+        self, rows: Sequence[Row], *, labelled: bool = False, first: int = 0
+    ) -> list[Example]:
+        """Encode `rows`, with their labels if `labelled`. Errors count the rows from `first`."""
         columns = [
-            self._tokenize([" " * field.space + text for text in texts(rows, field.text)])
+            self._beginnings([" " * field.space + text for text in texts(rows, field.text, first)])
             for field in self._fields.values()
         ]
         labels = None
@@ -95,8 +100,8 @@ class Encoder:
             kinds = [parts[i].kind for i in sorted(parts) for _ in parts[i].ids]
             if not ids:
                 raise ValueError(
-                    f"Row {number} is empty, and the template adds no token to predict from. "
-                    "Drop the row, or put some text in the template."
+                    f"Row {first + number} is empty, and the template adds no token to predict "
+                    "from. Drop the row, or put some text in the template."
                 )
             examples.append(
                 Example(ids, kinds, labels[number] if labels else None, kept != lengths)
@@ -115,6 +120,23 @@ class Encoder:
                 f"{self.positions}. Set max_length to {self.positions // len(longest)} or less"
                 + (", or lower sequence_size." if packed else ".")
             )
+
+    def check_follows(self, examples: Sequence[Example], demonstrations: Sequence[Example]) -> None:
+        """Refuse unless each example fits the model's positions, after the demonstrations."""
+        self.check_fits(examples, 1)
+        before = sum(map(self.places, demonstrations))
+        longest = max((len(example.ids) + self._overhead for example in examples), default=0)
+        if before + longest > self.positions:
+            row = f" and the longest row {longest}" if examples else ""
+            raise ValueError(
+                f"The {len(demonstrations)} demonstrations take {before} positions{row}, but "
+                f"{self.settings.model!r} has {self.positions}. Give fewer or shorter ones."
+            )
+
+    def places(self, example: Example) -> int:
+        """The positions that a labelled example takes in a causal model, with its prompt."""
+        assert example.label is not None
+        return self.prefix_length + len(example.ids) + len(self.answers[example.label])
 
     def _fixed_part(self, piece: Piece) -> Part:
         match piece.kind:
@@ -139,6 +161,16 @@ class Encoder:
         if token is None:
             raise ValueError(f"The tokenizer of {self.settings.model!r} has no {name} token.")
         return token
+
+    def _beginnings(self, strings: list[str], characters: int = 0) -> list[list[int]]:
+        """The tokens of each text or, of a very long one, safely more than there is room for."""
+        enough = self._room + _MARGIN
+        characters = characters or _CHARACTERS_PER_TOKEN * enough
+        found = self._tokenize([text[:characters] for text in strings])
+        for i, text in enumerate(strings):
+            if len(text) > characters and len(found[i]) < enough:
+                (found[i],) = self._beginnings([text], 4 * characters)
+        return found
 
     def _tokenize(self, strings: list[str]) -> list[list[int]]:
         if not strings:

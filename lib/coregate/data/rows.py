@@ -1,27 +1,37 @@
-"""Any accepted form of `rows` as a list of dicts, and checked access to its texts and labels."""
+"""Any accepted form of `rows` as dicts, and checked access to their texts and labels."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeAlias
 
 import pandas as pd
 from datasets import Dataset
 
-from coregate.readers.tables import read_table
+from coregate.readers.limits import check_length
+from coregate.readers.tables import Table
+from coregate.spelling import alike
 
 Row = Mapping[str, Any]
 Rows: TypeAlias = Iterable[Row] | pd.DataFrame | Dataset | str | os.PathLike[str]
 
+CHUNK = 256  # the rows that prediction holds at a time
 
-def as_rows(rows: Rows) -> list[Row]:
-    """Turn a list of dicts, a DataFrame, a Dataset or the path of a table into a list of dicts."""
+
+def source(rows: Rows, columns: Collection[str] = ()) -> Iterable[Row]:
+    """`rows` as dicts that can be gone through many times, without a copy of them all.
+
+    `columns` are some that a file is known to have.
+    """
     if isinstance(rows, str | os.PathLike):
-        return list(read_table(Path(rows)))
+        return Table(rows, columns)
+    if isinstance(rows, Table):
+        return rows
     if isinstance(rows, pd.DataFrame):
-        return rows.to_dict("records")
+        return _FrameRows(rows)
     if isinstance(rows, Dataset):
-        return rows.to_list()
+        return rows.with_format(None)
     if isinstance(rows, Iterable) and not isinstance(rows, Mapping):
         listed: list[Any] = list(rows)
         if all(isinstance(row, Mapping) for row in listed):
@@ -32,40 +42,74 @@ def as_rows(rows: Rows) -> list[Row]:
     )
 
 
-def texts(rows: Sequence[Row], column: str) -> list[str]:
-    """One column as stripped text."""
-    return [str(value).strip() for value in _values(rows, column, "the template")]
+def as_rows(rows: Rows, columns: Collection[str] = ()) -> list[Row]:
+    """Turn a list of dicts, a DataFrame, a Dataset or the path of a table into a list of dicts."""
+    return rows.to_list() if isinstance(rows, Dataset) else list(source(rows, columns))
+
+
+def in_chunks(rows: Iterable[Row]) -> Iterator[tuple[int, list[Row]]]:
+    """A few rows at a time, with the number of the first."""
+    remaining, first = iter(rows), 0
+    while chunk := list(islice(remaining, CHUNK)):
+        yield first, chunk
+        first += len(chunk)
+
+
+def texts(rows: Sequence[Row], column: str, first: int = 0) -> list[str]:
+    """One column as stripped text. Errors count the rows from `first`."""
+    return [str(value).strip() for value in values(rows, column, "the template", first)]
 
 
 def class_indices(rows: Sequence[Row], column: str, labels: Sequence[Any]) -> list[int]:
-    """Each row's position in `labels`. A text file's "1" matches the label 1."""
+    """Each row's position in `labels`. A text file's "1" matches the label 1, and " Yes" "yes"."""
     index = {str(label): i for i, label in enumerate(labels)}
     index |= {label: i for i, label in enumerate(labels)}
     indices = []
-    for number, value in enumerate(_values(rows, column, "label_column")):
+    for number, value in enumerate(values(rows, column, "label_column")):
         found = index.get(value, index.get(str(value)))
         if found is None:
-            raise ValueError(
-                f"Row {number} has the label {value!r}, but label_words covers only "
-                f"{list(labels)}. Give that label a word, or drop its rows."
-            )
+            meant = alike(value, labels)
+            if len(meant) > 1:
+                raise ValueError(
+                    f"Row {number} has the label {value!r}, which may mean any of {meant}. "
+                    "Spell it as one of them."
+                )
+            if not meant:
+                raise ValueError(
+                    f"Row {number} has the label {value!r}, but label_words covers only "
+                    f"{list(labels)}. Give that label a word, or drop its rows."
+                )
+            found = index[value] = index[meant[0]]
         indices.append(found)
     return indices
 
 
-def _values(rows: Sequence[Row], column: str, asked_by: str) -> list[Any]:
-    values = []
-    for number, row in enumerate(rows):
-        if column not in row:
+def values(rows: Sequence[Row], column: str, asked_by: str, first: int = 0) -> list[Any]:
+    """One column, under its own name or one that differs in case and spaces."""
+    found = []
+    for number, row in enumerate(rows, first):
+        names = [column] if column in row else alike(column, row)
+        if len(names) != 1:
             raise ValueError(
                 f"Row {number} has no column {column!r}, which {asked_by} names. "
                 f"Its columns are {list(row)}; correct {asked_by} or rename the column."
             )
-        value = row[column]
-        if not isinstance(value, str) and (not pd.api.types.is_scalar(value) or pd.isna(value)):
+        value = row[names[0]]
+        if isinstance(value, str):
+            check_length(len(value), f"Row {number}'s {column!r}")
+        elif not pd.api.types.is_scalar(value) or pd.isna(value):
             raise ValueError(
                 f"Row {number} holds {value!r} in column {column!r}, where one value is needed. "
                 "Fill it in, or drop the row."
             )
-        values.append(value)
-    return values
+        found.append(value)
+    return found
+
+
+@dataclass(frozen=True)
+class _FrameRows:
+    frame: pd.DataFrame
+
+    def __iter__(self) -> Iterator[Row]:
+        for start in range(0, len(self.frame), CHUNK):
+            yield from self.frame.iloc[start : start + CHUNK].to_dict("records")

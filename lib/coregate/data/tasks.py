@@ -47,7 +47,8 @@ class Task:
     ) -> Self:
         """A task from any rows. `labels` lists the values of `label_column`, in class order."""
         splits = {}
-        for split, rows in zip(SPLITS, map(as_rows, (train, validation)), strict=True):
+        for split, given in zip(SPLITS, (train, validation), strict=True):
+            rows = as_rows(given, fields)
             columns: dict[str, list[Any]] = {field: texts(rows, field) for field in fields}
             columns["label"] = class_indices(rows, label_column, labels)
             splits[split] = Dataset.from_dict(columns)

@@ -3,7 +3,7 @@
 from coregate.experiments.experiment import Experiment
 from coregate.experiments.fewshot import FewShotExperiment
 from coregate.experiments.igate import IGATE_PROFILES, igate_settings
-from coregate.experiments.parameters import as_bool, as_list
+from coregate.experiments.parameters import as_bool, as_list, as_mapping, as_text
 from coregate.experiments.profiles import PAPER_MODELS, PROFILES, core_settings, paper_model
 
 __all__ = [
@@ -14,6 +14,8 @@ __all__ = [
     "FewShotExperiment",
     "as_bool",
     "as_list",
+    "as_mapping",
+    "as_text",
     "core_settings",
     "igate_settings",
     "paper_model",

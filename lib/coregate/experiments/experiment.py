@@ -1,7 +1,7 @@
 """One execution of a notebook: its checked parameters, its sweep and its output files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,7 +20,7 @@ from coregate.experiments.profiles import (
     seed_count,
 )
 from coregate.models.backbone import resolve_device
-from coregate.paths import project_root
+from coregate.paths import project_root, shipped
 from coregate.report import save_figure, use_style
 from coregate.runs import Record, Run, RunStore, sweep
 from coregate.runs.jobs import Job
@@ -56,6 +56,7 @@ class Experiment:
     figures_dir: Path
     retrain: bool
     device: torch.device
+    shipped_runs: Path | None = field(default=None, kw_only=True)  # read too, if no folder is named
 
     @classmethod
     def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
@@ -77,6 +78,7 @@ class Experiment:
             figures_dir=folders["figures_dir"] or project_root() / "figures",
             retrain=parameters.as_bool("retrain", given["retrain"]),
             device=resolve_device("auto" if given["device"] is None else given["device"]),
+            shipped_runs=None if folders["runs_dir"] else shipped() / "figures" / "runs",
         )
 
     def __str__(self) -> str:
@@ -85,26 +87,35 @@ class Experiment:
         return f"Profile {self.profile}. {self.profiles[self.profile].note}{changed}{seeds}"
 
     def core_runs(
-        self, model: str, task: str, prompt: str, sequence_size: int, sampling: str = "standard"
+        self,
+        model: str,
+        task: str,
+        prompt: str,
+        sequence_size: int,
+        sampling: str = "standard",
+        **changes: Any,
     ) -> list[Run]:
-        """One CoRe configuration at this profile's settings: a run for each seed."""
+        """One CoRe configuration at this profile's settings: a run for each seed.
+
+        The notebook's `overrides` apply first, so that `changes` can vary the same settings.
+        """
+        if changes.keys() & {"epochs", "steps"}:
+            changes = {"epochs": None, "steps": None} | changes
         seeds = self.seeds or range(seed_count(self.profile, model, task))
         arm = (self.profile, model, task, prompt, sequence_size)
         return [
-            Run(task, core_settings(*arm, sampling=sampling, seed=seed, **self.overrides))
+            Run(task, core_settings(*arm, sampling=sampling, seed=seed, **self.overrides | changes))
             for seed in seeds
         ]
 
     def sweep(self, jobs: Sequence[Job]) -> list[Record]:
         """The jobs' records, made first where they are missing. `paper` states its cost first."""
+        store = RunStore(self.runs_dir, self.shipped_runs)
         if self.profile == "paper":
-            store = RunStore(self.runs_dir)
             runs = [job for job in jobs if isinstance(job, Run)]
-            if runs := [run for run in runs if self.retrain or not store.path(run).exists()]:
+            if runs := [run for run in runs if self.retrain or not store.get(run)]:
                 print(cost_estimate(runs))
-        return sweep(
-            jobs, self.runs_dir, data_dir=self.data_dir, retrain=self.retrain, device=self.device
-        )
+        return sweep(jobs, store, data_dir=self.data_dir, retrain=self.retrain, device=self.device)
 
     def as_published(self, model: str) -> bool:
         """Whether runs of `model` have the paper's own model and schedule."""

@@ -74,6 +74,24 @@ def as_folder(name: str, value: Any) -> Path | None:
     return find_folder(path, output=name == "figures_dir")
 
 
+def as_text(name: str, value: Any) -> str | None:
+    """One name or path. None stays None."""
+    if value is None or (isinstance(value, str) and value):
+        return value
+    if isinstance(value, os.PathLike) or type(value) is int:  # papermill turns 2026 into a number
+        return str(value)
+    raise ValueError(f"{name} must be text, not {value!r}. In YAML, put quotes around it.")
+
+
+def as_mapping(name: str, value: Any) -> dict[Any, Any] | None:
+    """A mapping, also from its JSON. None stays None."""
+    with suppress(ValueError):
+        value = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f'{name} must be a mapping, as {{"a": "b"}}, not {value!r}.')
+    return None if value is None else dict(value)
+
+
 def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]:
     """Values for some of the `known` settings, from a mapping or its JSON."""
     try:

@@ -2,10 +2,10 @@
 
 The stock models see a batch as one long row of tokens with no padding. Everything but attention
 treats tokens separately, so this function is the only place that knows where sequences end. It is
-also where a prefix's keys and values enter.
+also where a prefix's keys and values enter, and those of demonstrations that were read earlier.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,13 +20,29 @@ PACKED = "coregate_packed"
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the sequences lie. A place is a token or a prefix slot; N counts places, T tokens."""
+    """Who attends to whom. The T tokens fall into blocks, and each block has keys of its own.
 
-    lengths: list[int]  # places in each sequence
-    causal: bool  # whether a place sees only those before it, where a sequence has no mask
-    masks: list[Tensor | None]  # who sees whom in each sequence
-    sources: Tensor  # (N,) each place's row in [the T tokens; the prefix's slots]
-    token_places: Tensor  # (T,) each token's place
+    Keys are drawn from a bank: the remembered places, then two rows for each token and for each of
+    a prefix's slots. The second of the two is a constant, through which no gradient flows.
+    """
+
+    lengths: list[int]  # tokens in each block
+    key_lengths: list[int]
+    sources: Tensor | None  # each key's row in the bank; None if a block's keys are its own tokens
+    masks: list[Tensor | None]  # (tokens, keys) for each block
+    causal: bool  # whether a token sees only those before it, where a block has no mask
+
+
+@dataclass
+class Memory:
+    """The keys and values of one sequence: the first pass writes them, and later ones read them."""
+
+    layers: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    @property
+    def length(self) -> int:
+        """The places that it holds."""
+        return next((len(keys) for keys, _ in self.layers.values()), 0)
 
 
 def packed_attention(
@@ -37,27 +53,31 @@ def packed_attention(
     attention_mask: Tensor | None,
     layout: Layout | None = None,
     prefix: list[Tensor] | None = None,  # per layer: (2, slots, key/value heads, head width)
+    memory: Memory | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    """Attend within each sequence. Without a `layout`, the model behaves as a stock one."""
+    """Attend within each block. Without a `layout`, the model behaves as a stock one."""
     if layout is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
 
     # A CPU compiles a new bf16 kernel for every sequence length, which costs more than it saves.
     dtype = torch.float32 if query.is_cpu else value.dtype
     q, k, v = (x.squeeze(0).transpose(0, 1).to(dtype) for x in (query, key, value))  # (T, H, W)
-    if prefix is not None:
-        keys, values = prefix[module.layer_idx].to(dtype)  # type: ignore[index]
-        queries = q.new_zeros(len(keys), *q.shape[1:])  # placeholders that keep attention square
-        q, k, v = (
-            torch.cat(pair).index_select(0, layout.sources)
-            for pair in ((q, queries), (k, keys), (v, values))
+    if layout.sources is not None:
+        nothing = k[:0], v[:0]
+        slots = prefix[module.layer_idx].to(dtype) if prefix else nothing  # type: ignore[index]
+        past = memory.layers.get(module, nothing) if memory else nothing
+        k, v = (
+            _bank(*parts).index_select(0, layout.sources)
+            for parts in zip(past, (k, v), slots, strict=True)
         )
+    if memory:
+        memory.layers.setdefault(module, (k, v))
 
     outputs = []
-    sequences = zip(*(x.split(layout.lengths) for x in (q, k, v)), strict=True)
+    blocks = q.split(layout.lengths), k.split(layout.key_lengths), v.split(layout.key_lengths)
     with torch.autocast(query.device.type, enabled=False):
-        for qkv, mask in zip(sequences, layout.masks, strict=True):
+        for *qkv, mask in zip(*blocks, layout.masks, strict=True):
             q_i, k_i, v_i = (x.transpose(0, 1)[None] for x in qkv)
             output = scaled_dot_product_attention(
                 q_i,
@@ -70,10 +90,12 @@ def packed_attention(
                 enable_gqa=query.shape[1] != key.shape[1],
             )
             outputs.append(output.squeeze(0).transpose(0, 1))
-    output = torch.cat(outputs)  # (N, H, W)
-    if prefix is not None:
-        output = output.index_select(0, layout.token_places)
-    return output.to(value.dtype)[None], None
+    return torch.cat(outputs).to(value.dtype)[None], None  # (1, T, H, W)
+
+
+def _bank(past: Tensor, tokens: Tensor, slots: Tensor) -> Tensor:
+    own = torch.cat([tokens, slots])
+    return torch.cat([past, torch.stack([own, own.detach()], 1).flatten(0, 1)])
 
 
 AttentionInterface.register(PACKED, packed_attention)

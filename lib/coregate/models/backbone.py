@@ -1,8 +1,11 @@
 """Loading a language model for the packed forward pass."""
 
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
@@ -54,18 +57,23 @@ def resolve_precision(precision: str, device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
-def inspect_model(name: str) -> tuple[Any, Any]:
+def inspect_model(name: str, revision: str | None = None) -> tuple[Any, Any]:
     """A supported model's config and tokenizer, so that input is checked before weights load."""
-    config = _load(AutoConfig, name)
+    config = _load(AutoConfig, name, revision=revision)
     _check_architecture(name, config)
-    tokenizer = _load(AutoTokenizer, name)
+    tokenizer = _load(AutoTokenizer, name, revision=revision)
     if not tokenizer("text", add_special_tokens=False)["input_ids"]:
         raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
     return config, tokenizer
 
 
 def load_backbone(
-    name: str, config: Any, precision: str, device: torch.device, trainable: bool = False
+    name: str,
+    config: Any,
+    precision: str,
+    device: torch.device,
+    trainable: bool = False,
+    revision: str | None = None,
 ) -> Any:
     """A fresh copy of the model, with dropout off.
 
@@ -75,6 +83,7 @@ def load_backbone(
     model, report = _load(
         AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM,
         name,
+        revision=revision,
         config=config,
         dtype=torch.float32,
         attn_implementation=PACKED,
@@ -95,6 +104,28 @@ def load_backbone(
         if precision == "bf16" and not trainable and isinstance(module, nn.Linear | Conv1D):
             module.to(torch.bfloat16)
     return model.requires_grad_(trainable).eval().to(device)
+
+
+def hub_commit(name: str, revision: str | None = None) -> str | None:
+    """The commit of a hub model that has been downloaded. A folder has none."""
+    if Path(name).is_dir():
+        return None
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
+def fingerprint(backbone: nn.Module) -> str:
+    """A digest of about a thousand values from each weight, the same in fp32 and in bf16.
+
+    It tells a model from a fine-tuned copy, in milliseconds. Saved models store it, so it must
+    never change.
+    """
+    digests = []
+    for weight in backbone.parameters():
+        sample = weight.detach().flatten()[:: weight.numel() // 1024 | 1]
+        rounded = sample.to("cpu", torch.bfloat16).float().contiguous()
+        digests.append(hashlib.sha256(rounded.numpy().data).digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]  # whatever their names
 
 
 def _load(auto: Any, name: str, **options: Any) -> Any:

@@ -1,15 +1,16 @@
 """How a causal model answers: with the tokens that follow the example.
 
 Training minimizes minus the mean score of the true answers. With several examples in a sequence,
-one backward pass is CoRe's practical objective (Eq. 5 and 6): the sum of all Gij with i <= j.
+an ordinary backward pass is CoRe's practical objective; objectives.py has the others.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
+from coregate.models.objectives import routes
 from coregate.models.packing import Batch, Example, LossTerm, TokenSequence, in_groups
 
 
@@ -21,14 +22,22 @@ class CausalHead:
     answers: Sequence[list[int]]  # each label word's tokens
     prefix_length: int
     sequence_size: int
+    objective: str = "core"
 
     def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
         """Cross-entropy over the whole vocabulary, at every answer's tokens."""
-        groups = in_groups(examples, self.sequence_size)
-        yield LossTerm(
-            [self.training_sequence(group) for group in groups],
-            lambda hidden, batch, prompt: -self.scores(hidden, batch, prompt).sum() / len(examples),
-        )
+
+        def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
+            return -self.scores(hidden, batch, prompt).sum() / len(examples)
+
+        def gradient_alone(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
+            value = loss(hidden, batch, prompt)
+            return value - value.detach()  # the first route has counted this loss
+
+        sequences = list(map(self.training_sequence, in_groups(examples, self.sequence_size)))
+        for number, route in enumerate(routes(self.objective, self.sequence_size)):
+            routed = [replace(sequence, route=route) for sequence in sequences]
+            yield LossTerm(routed, gradient_alone if number else loss)
 
     def training_sequence(self, examples: Sequence[Example]) -> TokenSequence:
         """CoRe Section 3: prompt, example and label word, then the same again for each example."""
@@ -42,9 +51,16 @@ class CausalHead:
             sequence.add(answer if number < len(examples) else answer[:-1], len(sequence))
         return sequence
 
-    def scoring_sequence(self, example: Example) -> TokenSequence:
+    def demonstration_sequence(self, examples: Sequence[Example]) -> TokenSequence:
+        """The same, to its very last token, which the row that follows will read."""
+        sequence = self.training_sequence(examples)
+        _, last_token = sequence.answers[-1][-1]
+        sequence.add([last_token], len(sequence))
+        return sequence
+
+    def scoring_sequence(self, example: Example, past: int = 0) -> TokenSequence:
         """One example, then every label word on a branch of its own: the example is read once."""
-        sequence = TokenSequence()
+        sequence = TokenSequence(past=past)
         sequence.add_example(example, self.prefix_length)
         end = len(sequence)
         for branch, answer in enumerate(self.answers, 1):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from coregate.models.attention import Memory
 from coregate.models.backbone import first_position, is_masked
 from coregate.models.packing import Batch
 
@@ -42,13 +43,17 @@ def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
     )
 
 
-def hidden_states(backbone: Any, embeddings: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
+def hidden_states(
+    backbone: Any, embeddings: Tensor, prompt: Tensor, batch: Batch, memory: Memory | None = None
+) -> Tensor:
     """The last hidden state at `batch.read`: (R, D) in fp32.
 
     Nothing reads the other tokens after the last block's attention, so they skip the rest of it.
     """
     # A prefix, for each layer: (2, P, heads, head width).
     prefix = None if prompt.ndim == 2 else list(prompt.permute(1, 2, 0, 3, 4))
+    if batch.held is not None:
+        embeddings = torch.where(batch.held[:, None], embeddings.detach(), embeddings)
     masked = is_masked(backbone.config)
     with (_keep_only if masked else _last_mlp_only_at)(batch.read, backbone):
         hidden = backbone.base_model(
@@ -58,6 +63,7 @@ def hidden_states(backbone: Any, embeddings: Tensor, prompt: Tensor, batch: Batc
             use_cache=False,
             layout=batch.layout,
             prefix=prefix,
+            memory=memory,
         ).last_hidden_state[0]
     return (hidden if masked else hidden[batch.read]).float()
 

@@ -1,14 +1,18 @@
 """The prompt, the gate and the backbone as one function of examples, in passes of a set size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coregate.models import forward, packing
+from coregate.models.attention import Memory
 from coregate.models.causal import CausalHead
 from coregate.models.masked import MaskedHead
 from coregate.models.packing import Batch, Example, TokenSequence
@@ -30,7 +34,13 @@ class Network:
         """The language model."""
         return self.head.backbone
 
-    def hidden(self, batch: Batch, prompt: Tensor, gates: Tensor | None = None) -> Tensor:
+    def hidden(
+        self,
+        batch: Batch,
+        prompt: Tensor,
+        gates: Tensor | None = None,
+        memory: Memory | None = None,
+    ) -> Tensor:
         """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values."""
         with self._autocast():
             words = forward.word_embeddings(self.backbone, batch, self.placeholder)
@@ -39,7 +49,7 @@ class Network:
                 gates = self.gate(forward.each_example(words, batch))
             if gates is not None:
                 embeddings = forward.with_gates(embeddings, gates, batch)
-            return forward.hidden_states(self.backbone, embeddings, prompt, batch)
+            return forward.hidden_states(self.backbone, embeddings, prompt, batch, memory)
 
     def backward(self, examples: Sequence[Example]) -> float:
         """Accumulate the gradient of these examples' mean loss, and return that loss."""
@@ -62,17 +72,30 @@ class Network:
         return total.item()
 
     @torch.no_grad()
-    def scores(self, examples: Iterable[Example], gates: Tensor | None = None) -> Tensor:
-        """Each label word's score for each example, on the CPU: (rows × labels,)."""
-        prompt, done = self.prompt(), 0
-        found: list[float] = []
+    def scores(
+        self,
+        examples: Iterable[Example],
+        gates: Tensor | None = None,
+        demonstrations: Sequence[Example] = (),
+    ) -> Tensor:
+        """Each label word's score for each example, on the CPU: (rows × labels,).
+
+        `demonstrations` stand before every example, and are read once for all of them.
+        """
+        prompt, done, memory, found = self.prompt(), 0, None, array("f")
+        sequence: Callable[[Example], TokenSequence] = self.head.scoring_sequence
         with self.dropout(False):
-            for batch in self._passes(map(self.head.scoring_sequence, examples)):
+            if demonstrations:
+                assert isinstance(self.head, CausalHead)
+                (batch,) = self._passes([self.head.demonstration_sequence(demonstrations)])
+                self.hidden(batch, prompt, memory=(memory := Memory()))
+                sequence = partial(self.head.scoring_sequence, past=memory.length)
+            for batch in self._passes(map(sequence, examples)):
                 rows = slice(done, done := done + len(batch.examples))
                 given = None if gates is None else gates[rows].to(prompt.device)
-                hidden = self.hidden(batch, prompt, given)
-                found += self.head.scores(hidden, batch, prompt).flatten().tolist()
-        scores = torch.tensor(found)
+                hidden = self.hidden(batch, prompt, given, memory)
+                found.extend(self.head.scores(hidden, batch, prompt).flatten().tolist())
+        scores = torch.tensor(np.asarray(found))
         if not scores.isfinite().all():
             raise FloatingPointError("The model gave non-finite scores; its training has diverged.")
         return scores

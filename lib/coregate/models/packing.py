@@ -7,12 +7,14 @@ prediction, in causal and in masked models, differ only in how they build it.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from coregate.models.attention import Layout
+from coregate.models.objectives import Route
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class TokenSequence:
     """What the backbone reads as one context."""
 
     causal: bool = True
+    past: int = 0  # the remembered places that stand before it
+    route: Route = field(default_factory=Route)
     # A token id, or ~k for the prompt's k-th vector: a soft slot, or a prefix slot.
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
@@ -47,20 +51,27 @@ class TokenSequence:
     # One entry per answer: the (place to read from, token to score) of each of its tokens.
     answers: list[list[tuple[int, int]]] = field(default_factory=list)
     examples: list[tuple[int, Example]] = field(default_factory=list)  # each with its first place
+    starts: list[int] = field(default_factory=list)  # the same, counting an example's prefix
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def add(self, ids: Sequence[int], position: int, branch: int = 0) -> None:
-        """Append `ids`, numbering their positions from `position`."""
+        """Append `ids`, numbering their positions from `position`, counted after the past."""
         self.ids += ids
-        self.positions += range(position, position + len(ids))
+        self.positions += range(self.past + position, self.past + position + len(ids))
         self.branches += [branch] * len(ids)
 
     def add_example(self, example: Example, prefix_length: int = 0) -> None:
         """Append a prefix's slots, if there are any, and then the example."""
+        self.starts.append(len(self))
         self.examples.append((len(self) + prefix_length, example))
         self.add([~slot for slot in range(prefix_length)] + example.ids, len(self))
+
+    def held(self) -> list[bool]:
+        """For each place, whether its copy of the prompt is a constant on this route."""
+        first, route = [*self.starts, len(self)][1], self.route
+        return [not route.first_copy] * first + [not route.later_copies] * (len(self) - first)
 
 
 def in_groups(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
@@ -88,6 +99,7 @@ class Batch:
 
     ids: Tensor  # (T,)
     positions: Tensor  # (T,)
+    held: Tensor | None  # (T,) whether a token's embedding is a constant; None if none is
     layout: Layout
     examples: list[tuple[int, Example]]  # each with its first token's row
     read: Tensor  # (R,) the tokens whose next-token distribution is needed
@@ -124,19 +136,43 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
     places, targets, owners = tensor(scored).T
     read, read_index = token_row[places].unique(return_inverse=True)
 
-    layout = Layout(
-        lengths=[len(sequence) for sequence in sequences],
-        causal=sequences[0].causal,
-        masks=[_mask(tensor(s.branches)) if any(s.branches) else None for s in sequences],
-        sources=torch.where(is_token, token_row, is_token.sum() + ~ids),
-        token_places=is_token.nonzero()[:, 0],
-    )
+    held = tensor([flag for sequence in sequences for flag in sequence.held()])
+    own_row = torch.where(is_token, token_row, is_token.sum() + ~ids)
+    layout = _layout(sequences, is_token, 2 * own_row + (held & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
         examples = [(rows[place], example) for place, example in examples]
-    ids, positions = ids[is_token], positions[is_token]
-    return Batch(ids, positions, layout, examples, read, read_index, targets, owners, owner)
+    return Batch(
+        ids=ids[is_token],
+        positions=positions[is_token],
+        held=held[is_token] if held.any() else None,
+        layout=layout,
+        examples=examples,
+        read=read,
+        read_index=read_index,
+        targets=targets,
+        owners=owners,
+        answers=owner,
+    )
 
 
-def _mask(branches: Tensor) -> Tensor:
-    return ((branches == 0) | (branches == branches[:, None])).tril()  # (query, key)
+def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, bank_rows: Tensor) -> Layout:
+    """A block is a sequence or, where earlier examples are constants, one example of it."""
+    lengths, causal = [len(sequence) for sequence in sequences], sequences[0].causal
+    plain = (not s.past and s.route.earlier_examples and not any(s.branches) for s in sequences)
+    if is_token.all() and all(plain):
+        return Layout(lengths, lengths, None, [None] * len(lengths), causal)
+
+    sources, masks = [], []
+    for s, tokens, rows in zip(
+        sequences, is_token.split(lengths), bank_rows.split(lengths), strict=True
+    ):
+        past = torch.arange(s.past, device=rows.device)
+        branches = torch.tensor([0] * s.past + s.branches, device=rows.device)
+        sees = ((branches == 0) | (branches == branches[s.past :, None])).tril(s.past)
+        for start, end in pairwise([*([0] if s.route.earlier_examples else s.starts), len(s)]):
+            constants = rows[:start] | 1  # the odd row of each pair
+            sources.append(torch.cat([past, s.past + constants, s.past + rows[start:end]]))
+            masks.append(sees[start:end, : s.past + end][tokens[start:end]])
+    sizes = [len(mask) for mask in masks], [len(keys) for keys in sources]
+    return Layout(*sizes, torch.cat(sources), [*masks], causal)

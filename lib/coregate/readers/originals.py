@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from coregate.readers.tables import open_text, read_table
+from coregate.readers.tables import read_table
+from coregate.readers.text import open_text
 
 Rows = Iterator[dict[str, Any]]
 

@@ -1,68 +1,102 @@
-"""A table in a file as a list of dicts. Text formats give text: `NA` and `01` stay as written."""
+"""A table in a file as dicts. Text formats give text: `NA` and `01` stay as written."""
 
-import csv
-import gzip
-import json
-from collections.abc import Iterator
+import os
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import pandas as pd
+import pyarrow
 
-FORMATS = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
+from coregate.readers import binary, delimited, grid, limits
+from coregate.readers.objects import objects
+from coregate.readers.text import find_encoding, lines
+from coregate.readers.text import open_text as open_text
 
-
-def read_table(path: Path) -> list[dict[str, Any]]:
-    """Read UTF-8 CSV, TSV, JSON Lines or JSON, gzipped or not, or Parquet."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if not path.is_file():
-        raise ValueError(f"There is no file {str(path)!r}. Text given as rows is read as a path.")
-    if suffix not in FORMATS:
-        raise ValueError(f"Cannot read {path}: its name must end in one of {', '.join(FORMATS)}.")
-    try:
-        if suffix == ".parquet":
-            return pd.read_parquet(path).to_dict("records")
-        with open_text(path) as file:
-            if suffix in (".csv", ".tsv"):
-                return list(_delimited(file, "," if suffix == ".csv" else "\t"))
-            rows = json.load(file) if suffix == ".json" else list(_json_lines(file))
-    except (ValueError, OSError, EOFError) as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise ValueError(f"Cannot read {path}: each row must be a JSON object.")
-    return rows
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+FORMATS = (*_SEPARATORS, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+# What the parsers raise for a damaged file. An XML parser's error is a SyntaxError.
+_DAMAGE = (
+    *(ValueError, OSError, EOFError, LookupError, RecursionError, SyntaxError),
+    *(zlib.error, zipfile.BadZipFile, pyarrow.ArrowException),
+)
 
 
-def open_text(path: Path) -> IO[str]:
-    """Open UTF-8 text, with or without a byte-order mark or gzip."""
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
-    return path.open(encoding="utf-8-sig", newline="")
+class Table:
+    """The rows of a file, read afresh and one at a time whenever it is iterated over.
+
+    Args:
+        path: CSV, TSV, JSON Lines, JSON, Parquet or xlsx, gzipped or not.
+        columns: Some of its columns, where they are known. They tell the header from a title.
+        encoding: A text file's encoding; by default it is detected.
+        sheet: A workbook's sheet; by default the only one that holds cells.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        columns: Collection[str] = (),
+        *,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> None:
+        self.path, self.columns, self.sheet = Path(path).expanduser(), columns, sheet
+        self.format = format_of(self.path)
+        if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises for a long text)
+            raise ValueError(
+                f"There is no file {str(path)[:200]!r}. Text given as rows is read as a path."
+            )
+        with self._naming_the_file():
+            if self.format not in FORMATS:
+                raise ValueError(f"its name must end in one of {', '.join(FORMATS)}.")
+            if self.format not in (".parquet", ".xlsx"):
+                found, limited = find_encoding(self.path, encoding), self.format != ".json"
+                self._lines = partial(lines, self.path, found, limited=limited)
+            if self.format in _SEPARATORS:
+                usual = _SEPARATORS[self.format]
+                self._dialect = delimited.find_dialect(self._lines, usual, columns)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        with self._naming_the_file():
+            for number, row in enumerate(self._rows()):
+                for column, value in row.items():
+                    if isinstance(value, str):
+                        limits.check_length(len(value), f"row {number}'s {column!r}")
+                yield row
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        if self.format == ".parquet":
+            return binary.parquet_rows(self.path)
+        if self.format == ".xlsx":
+            cells = binary.workbook_cells(self.path, self.sheet)
+            return grid.records(cells, self.columns, pad=True)
+        if self.format in _SEPARATORS:
+            cells = delimited.cells(self._lines(), self._dialect)
+            return grid.records(cells, self.columns, pad=False)
+        return objects(self._lines)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise ValueError(f"Cannot read {self.path}: {error}") from error
 
 
-def _delimited(file: IO[str], delimiter: str) -> Iterator[dict[str, str]]:
-    reader = csv.reader(file, delimiter=delimiter, strict=True)
-    try:
-        header = next(reader, [])
-        if len(set(header)) < len(header):
-            raise ValueError(f"the header {header} names a column twice")
-        for cells in filter(None, reader):
-            if len(cells) != len(header):
-                raise ValueError(
-                    f"line {reader.line_num} has {len(cells)} cells, and the header {len(header)}"
-                )
-            yield dict(zip(header, cells, strict=True))
-    except csv.Error as error:
-        raise ValueError(
-            f"{error} at line {reader.line_num}. A cell that holds quotation marks must be quoted "
-            "as a whole, with its own marks doubled; JSON Lines has no such rule."
-        ) from error
+def read_table(
+    path: str | os.PathLike[str],
+    columns: Collection[str] = (),
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> list[dict[str, Any]]:
+    """All rows of a file. The arguments are those of `Table`."""
+    return list(Table(path, columns, encoding=encoding, sheet=sheet))
 
 
-def _json_lines(file: IO[str]) -> Iterator[Any]:
-    for number, line in enumerate(file, 1):
-        if line.strip():
-            try:
-                yield json.loads(line)
-            except json.JSONDecodeError as error:
-                raise ValueError(f"line {number} is not JSON ({error.msg})") from error
+def format_of(path: Path) -> str:
+    """The ending that names a table's format, such as ".csv" for "Rows.CSV.gz"."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -10,11 +10,22 @@ from coregate.report.plots import (
     use_style,
 )
 from coregate.report.printed import published
-from coregate.report.stats import Estimate, accuracy, estimate, gain, score, verdict
+from coregate.report.stats import (
+    OSGR_READINGS,
+    Estimate,
+    accuracy,
+    estimate,
+    gain,
+    osgr,
+    over_seeds,
+    score,
+    verdict,
+)
 from coregate.report.tables import best_on_dev, readable, results, summary
 
 __all__ = [
     "COLOURS",
+    "OSGR_READINGS",
     "REFERENCE",
     "Estimate",
     "accuracy",
@@ -23,6 +34,8 @@ __all__ = [
     "gain",
     "interval_line",
     "interval_plot",
+    "osgr",
+    "over_seeds",
     "published",
     "readable",
     "results",

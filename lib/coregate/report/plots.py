@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from coregate.export.tables import spreadsheet_safe
 from coregate.report.stats import Estimate
 
 # From the colour-blind-safe Okabe-Ito palette.
@@ -111,6 +112,7 @@ def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
         else:
             columns[name] = values.to_dict()
     stem.parent.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame(columns, table.index).round(4).to_csv(f"{stem}.csv", index=False)
+    numbers = spreadsheet_safe(pd.DataFrame(columns, table.index).round(4))
+    numbers.to_csv(f"{stem}.csv", index=False)
     figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
     figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})

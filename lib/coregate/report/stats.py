@@ -8,7 +8,7 @@ Few-shot runs have splits in the place of seeds, and the repeats on one split ar
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ from coregate.runs import Record
 
 RESAMPLES = 4000
 METRICS = ("accuracy", "f1")
+OSGR_READINGS = ("ratio of sums", "mean of ratios")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Estimate:
         bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
         return f"{self.mean:{spec}}{bounds}"
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """The same, with its interval cut to the values that are possible."""
+        low, high = np.clip([self.low, self.high], least, most).tolist()
+        return Estimate(self.mean, low, high, self.by_seed)
+
 
 def estimate(points: np.ndarray) -> Estimate:
     """The mean of a (seeds, rows) matrix. A resample uses the same rows for all of its seeds."""
@@ -45,8 +51,7 @@ def score(runs: Iterable[Record], metric: str) -> Estimate:
     """One configuration's "accuracy" or "f1" over its seeds, from the stored predictions."""
     groups = list(_by_seed(runs).values())
     found = _bootstrap(lambda weights: _scores(groups, metric, weights), len(groups[0][0].labels))
-    low, high = np.clip([found.low, found.high], 0, 100).tolist()
-    return Estimate(found.mean, low, high, found.by_seed)
+    return found.within(0, 100)
 
 
 def accuracy(runs: Iterable[Record]) -> Estimate:
@@ -67,6 +72,23 @@ def gain(runs: Iterable[Record], baseline: Iterable[Record], metric: str = "accu
         lambda weights: _scores(a, metric, weights) - _scores(b, metric, weights),
         len(a[0][0].labels),
     )
+
+
+def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:
+    """The one-step generalization ratio of a run's `probes["osgr"]`, by either of two readings."""
+    validation, batch = np.array(drops["validation_drops"]), np.array(drops["batch_drops"])
+    if one_of("reading", reading, OSGR_READINGS) == "ratio of sums":
+        return float(validation.sum() / batch.sum())
+    return float((validation / batch).mean())
+
+
+def over_seeds(values: Iterable[float]) -> Estimate:
+    """The mean of one number for each seed, with Student's interval. It covers no test rows."""
+    by_seed = np.array(list(values), float)
+    seeds, mean, margin = len(by_seed), float(by_seed.mean()), math.nan
+    if seeds > 1:
+        margin = float(stats.t.ppf(0.975, seeds - 1) * stats.sem(by_seed))
+    return Estimate(mean, mean - margin, mean + margin, tuple(by_seed.tolist()))
 
 
 def verdict(

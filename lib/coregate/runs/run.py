@@ -3,27 +3,29 @@
 import hashlib
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import try_to_load_from_cache
 
 from coregate.classifier import PromptClassifier
 from coregate.data.encoding import Encoder, TruncationWarning
 from coregate.data.fewshot import with_variants
+from coregate.data.rows import Row
 from coregate.data.tasks import Task
 from coregate.data.template import Template
 from coregate.metrics import classification_metrics
-from coregate.models.backbone import inspect_model
+from coregate.models.backbone import hub_commit, inspect_model
 from coregate.runs.jobs import Advance, Job, describe, digest
+from coregate.runs.osgr import Osgr
 from coregate.runs.probes import gate_probes
 from coregate.runs.provenance import provenance
 from coregate.runs.record import FORMAT, Record, tensor_to_json
 from coregate.settings import Settings
+from coregate.training.resume import CHECKPOINT_SECONDS
 
 # Raise this when the mathematics of a run changes, which retires every recorded run. A speed-up
 # that only moves rounding is no such change. tests/test_recipe.py catches an unnoticed one.
@@ -36,10 +38,15 @@ class Run(Job):
 
     The last checkpoint is scored or, on a few-shot `split`, the best on that split's dev rows.
     A pilot sets `holdout`: that many training rows are kept out of training and scored instead.
+    With `osgr`, the run also measures how well some of its steps generalize.
     """
 
     settings: Settings
     holdout: int = 0
+    osgr: Osgr | None = field(default=None, kw_only=True)
+    # As in `fit`; neither enters the key. A sweep sets the folder, and clears it after the record.
+    checkpoint_dir: Path | None = field(default=None, kw_only=True, compare=False)
+    checkpoint_seconds: float = field(default=CHECKPOINT_SECONDS, kw_only=True, compare=False)
 
     def check(self, task: Task) -> None:
         columns = Template.parse(self.settings.template).columns
@@ -61,6 +68,8 @@ class Run(Job):
         task = self.rows(task)
         if not len(task.validation):
             raise ValueError(f"{task.name} has no validation rows to score.")
+        if self.osgr:
+            self.osgr.window(self.settings, len(task.train))
         config, tokenizer = _inspect(self.settings.model)
         encoder = Encoder(self.settings, tokenizer, config)
         size = self.settings.sequence_size
@@ -82,14 +91,12 @@ class Run(Job):
         }
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # recorded
             if settings.trains:
-                # A training row costs about three test rows, and a gate's probes two more passes.
-                step = 3 * min(settings.batch_size, len(train))
-                scoring = len(test) * (3 if model.gate else 1)
-                share = step / (step * settings.steps_for(len(train)) + scoring)
-                model.fit(train, dev, on_step=lambda _: advance(share))
+                self._fit(model, train, dev, test, advance)
             probabilities = model.predict_proba(test).to_numpy()
             probes = {"probabilities": probabilities.round(4).tolist()}
             probes["order"] = digest(model.batches)
+            if self.osgr:
+                probes["osgr"] = self.osgr.drops(model.history)
             if model.gate:
                 probes["gate"] = gate_probes(model, test, task.fields, probabilities)
             elif settings.prompt in ("softprompt", "p-tuning") and not settings.train_backbone:
@@ -109,6 +116,7 @@ class Run(Job):
                 "task": task.name,
                 **self._split(),
                 "holdout": self.holdout,
+                **self._osgr(),
                 "recipe": RECIPE,
                 "settings": self.settings.to_json(),
             },
@@ -119,6 +127,7 @@ class Run(Job):
                 "model_revision": model_revision(self.settings.model),
                 "precision": model.precision,
                 "seconds": round(time.perf_counter() - start, 1),
+                **({"resumed_at": model.resumed_at} if model.resumed_at else {}),
             },
             predictions=predictions,
             labels=labels,
@@ -133,10 +142,42 @@ class Run(Job):
         record = super().as_asked(record)
         return replace(record, config=record.config | {"settings": self.settings.to_json()})
 
+    def _fit(
+        self,
+        model: PromptClassifier,
+        train: list[Row],
+        dev: list[Row] | None,
+        test: list[Row],
+        advance: Advance,
+    ) -> None:
+        # A training row costs about three test rows, and a gate's probes two more passes.
+        cost = 3 * min(self.settings.batch_size, len(train))
+        scoring = len(test) * (3 if model.gate else 1)
+        share = cost / (cost * self.settings.steps_for(len(train)) + scoring)
+
+        def on_step(entry: dict[str, Any]) -> None:
+            if self.osgr:
+                entry |= self.osgr.measure(model, entry["step"], train, test)
+            advance(share)
+
+        model.fit(
+            train,
+            dev,
+            on_step=on_step,
+            checkpoint_dir=self.checkpoint_dir,
+            checkpoint_seconds=self.checkpoint_seconds,
+            keep_checkpoint=self.checkpoint_dir is not None,  # scoring can take long too
+        )
+
+    def _osgr(self) -> dict[str, Any]:
+        return {"osgr": vars(self.osgr)} if self.osgr else {}
+
     def _title(self) -> str:
         s = self.settings
         gate = "" if s.gate == "none" else f"-gate-{s.gate}"
-        return f"{'pilot-' * bool(self.holdout)}{s.prompt}{gate}-s{s.sequence_size}-seed{s.seed}"
+        kind = "pilot-" * bool(self.holdout) + "osgr-" * bool(self.osgr)
+        objective = "" if s.objective == "core" else f"-{s.objective}"
+        return f"{kind}{s.prompt}{gate}-s{s.sequence_size}{objective}-seed{s.seed}"
 
     def _request(self) -> dict[str, Any]:
         settings = self.settings.to_json(defaults=False)
@@ -144,7 +185,7 @@ class Run(Job):
             if Path(settings[name]).is_dir():  # what a folder holds can change under its name
                 settings[name] = model_revision(settings[name])
         holdout = {"holdout": self.holdout} if self.holdout else {}
-        return {"recipe": RECIPE, "settings": settings, **holdout}
+        return {"recipe": RECIPE, "settings": settings, **holdout, **self._osgr()}
 
 
 def model_revision(name: str) -> str | None:
@@ -152,8 +193,7 @@ def model_revision(name: str) -> str | None:
     if Path(name).is_dir():
         files = sorted(path for path in Path(name).resolve().iterdir() if path.is_file())
         return digest([(path.name, _file_digest(path, path.stat().st_mtime_ns)) for path in files])
-    config = try_to_load_from_cache(name, "config.json")
-    return Path(config).parent.name if isinstance(config, str) else None
+    return hub_commit(name)
 
 
 @cache

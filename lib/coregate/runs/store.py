@@ -2,11 +2,13 @@
 
 import json
 import os
-import uuid
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 
+from coregate.files import check_writable, replacing
 from coregate.runs.jobs import Job
 from coregate.runs.record import FORMAT, Record
 
@@ -14,8 +16,9 @@ from coregate.runs.record import FORMAT, Record
 class RunStore:
     """Reads and writes records. A file is either absent or whole."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], also_read: Path | None = None) -> None:
         self.folder = Path(folder)
+        self.also_read = also_read  # a second folder of records, which is never written to
 
     def path(self, job: Job) -> Path:
         """Where `job`'s record is, or would be."""
@@ -24,6 +27,8 @@ class RunStore:
     def get(self, job: Job) -> Record | None:
         """`job`'s record, if it has one."""
         path = self.path(job)
+        if self.also_read and not path.exists():
+            path = self.also_read / path.name
         return read_record(path) if path.exists() else None
 
     def put(self, job: Job, record: Record) -> None:
@@ -33,29 +38,24 @@ class RunStore:
             for name, value in vars(record).items()
             if value not in ([], {})
         ]
-        self.folder.mkdir(parents=True, exist_ok=True)
-        temporary = self.folder / f".{uuid.uuid4().hex}.tmp"
+        with replacing(self.path(job)) as temporary:
+            temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+    @contextmanager
+    def checkpoints(self, job: Job) -> Iterator[Path]:
+        """A folder for `job`'s unfinished state. It stays only if the block is cut short."""
+        folder = self.folder / "checkpoints" / self.path(job).stem
         try:
-            with temporary.open("w", encoding="utf-8") as file:
-                file.write("{\n" + ",\n".join(lines) + "\n}\n")
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(self.path(job))
+            yield folder
+            shutil.rmtree(folder, ignore_errors=True)
         finally:
-            temporary.unlink(missing_ok=True)
+            for empty in (folder, folder.parent):
+                with suppress(OSError):
+                    empty.rmdir()
 
     def check_writable(self) -> None:
         """Fail now, rather than after a run whose record would have nowhere to go."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            probe = self.folder / f".{uuid.uuid4().hex}.tmp"
-            probe.touch()
-            probe.unlink()
-        except OSError as error:
-            raise ValueError(
-                f"Cannot write records to {str(self.folder)!r} ({error.strerror}). "
-                "Choose another runs_dir."
-            ) from error
+        check_writable(self.folder, "records", "runs_dir")
 
     def __iter__(self) -> Iterator[Record]:
         return map(read_record, sorted(self.folder.glob("*.json")))

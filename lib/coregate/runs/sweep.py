@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,25 +12,28 @@ from coregate.data.tasks import Task
 from coregate.models.backbone import resolve_device
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record
+from coregate.runs.run import Run
 from coregate.runs.store import RunStore
 
 
 def sweep(
     jobs: Sequence[Job],
-    runs_dir: str | os.PathLike[str],
+    runs_dir: str | os.PathLike[str] | RunStore,
     *,
     data_dir: str | os.PathLike[str] | None = None,
     retrain: bool = False,
     device: str | torch.device = "auto",
     progress: bool = True,
 ) -> list[Record]:
-    """One record for each job, in order. Each is written as soon as it is finished.
+    """One record for each job, in order. Each is written as soon as it is finished, and a
+    long run that is cut short goes on from its checkpoint the next time.
 
     Data is needed only for jobs without a record, and all of it is loaded and checked first.
     `retrain` does every job afresh, prints how it differs from its record, and returns the fresh
     result. The record on disk stays as it is.
     """
-    store, target = RunStore(runs_dir), resolve_device(device)
+    store = runs_dir if isinstance(runs_dir, RunStore) else RunStore(runs_dir)
+    target = resolve_device(device)
     keys = [job.key for job in jobs]
     unique = dict(zip(keys, jobs, strict=True))
     records = {key: record for key, job in unique.items() if (record := store.get(job))}
@@ -45,20 +49,24 @@ def sweep(
                 _check_same_copy(unique[key].rows(task), record)
     if pending.keys() - records.keys():
         store.check_writable()
+    writable = os.access(store.folder, os.W_OK)  # checking records needs no right to write there
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
 
     with _bar(len(pending), visible=progress and bool(pending)) as bar:
         for done, (key, job) in enumerate(pending.items(), 1):
-            fresh = job.execute(
-                tasks[job.task, job.split],
-                target,
-                lambda share: bar.update(min(share, len(pending) - bar.n)),
-            )
-            bar.update(done - bar.n)
-            if key in records:
-                bar.write(f"{job.name}: {difference(fresh, records[key])}")
-            else:
-                store.put(job, fresh)
+            with store.checkpoints(job) as folder:
+                if isinstance(job, Run) and job.checkpoint_dir is None and writable:
+                    job = replace(job, checkpoint_dir=folder)
+                fresh = job.execute(
+                    tasks[job.task, job.split],
+                    target,
+                    lambda share: bar.update(min(share, len(pending) - bar.n)),
+                )
+                bar.update(done - bar.n)
+                if key in records:
+                    bar.write(f"{job.name}: {difference(fresh, records[key])}")
+                else:
+                    store.put(job, fresh)
             records[key] = fresh
     return [job.as_asked(records[key]) for key, job in zip(keys, jobs, strict=True)]
 

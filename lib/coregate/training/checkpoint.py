@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import IO
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,15 @@ class BestWeights:
             self._file.seek(0)
             for parameter in self.parameters:
                 self._file.write(parameter.detach().cpu().contiguous().numpy().data)
+
+    def kept(self) -> list[Tensor]:
+        """The kept weights, if there are any, as views of the file."""
+        if self._file is None:
+            return []
+        self._file.flush()
+        raw = torch.from_numpy(np.memmap(self._file, mode="c"))
+        pieces = zip(raw.split([p.nbytes for p in self.parameters]), self.parameters, strict=True)
+        return [piece.view(p.dtype).view(p.shape) for piece, p in pieces]
 
     @torch.no_grad()
     def restore(self) -> None:

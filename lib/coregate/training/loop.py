@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from coregate.seeding import seeded, stream
 from coregate.training.checkpoint import BestWeights
+from coregate.training.resume import Checkpoint
 
 MAX_GRADIENT_NORM = 1.0
 BACKBONE_DECAY = 0.1
@@ -67,18 +68,23 @@ def train(
     validation: Validation | None,
     progress: bool,
     on_step: Callable[[dict[str, Any]], object] | None,
+    checkpoint: Checkpoint | None = None,
 ) -> list[dict[str, Any]]:
     """Take one step for each batch, and return one entry for each step.
 
     `backward` accumulates a batch's gradient and returns its loss. Its random draws, such as
     dropout's, depend on the seed and the step alone. With `validation`, the parameters end at their
-    best checkpoint.
+    best checkpoint. With `checkpoint`, training goes on from what it holds, and keeps it fresh.
     """
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    best, steps, history = BestWeights(parameters), len(batches), []
+    best, steps = BestWeights(parameters), len(batches)
+    history = checkpoint.restore(optimizer, best) if checkpoint else []
+    if checkpoint and history and progress:
+        tqdm.write(f"Resuming after step {len(history)} of {steps}, from {checkpoint.path}")
     optimizer.zero_grad()
-    with tqdm(total=steps, desc="Training", unit="step", leave=False, disable=not progress) as bar:
-        for step, batch in enumerate(batches, 1):
+    look = {"desc": "Training", "unit": "step", "leave": False, "disable": not progress}
+    with tqdm(total=steps, initial=len(history), **look) as bar:
+        for step, batch in enumerate(batches[len(history) :], len(history) + 1):
             with seeded(stream(seed, step), parameters[0].device):
                 loss = backward(batch)
             norm = nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).item()
@@ -104,5 +110,7 @@ def train(
                 on_step(entry)
             if validation and best.evaluations_without_gain == validation.patience:
                 break
+            if checkpoint:
+                checkpoint.save_if_due(optimizer, best, history)
     best.restore()
     return history

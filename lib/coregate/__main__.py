@@ -1,0 +1,6 @@
+"""`python -m coregate`."""
+
+from coregate.cli import main
+
+if __name__ == "__main__":
+    main()

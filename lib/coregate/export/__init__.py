@@ -1,0 +1,1 @@
+"""What leaves the library: saved models, PEFT adapters and tables of predictions."""

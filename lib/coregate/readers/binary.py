@@ -1,0 +1,84 @@
+"""Parquet files and Excel workbooks."""
+
+import datetime
+import re
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow.parquet
+
+from coregate.checks import one_of
+from coregate.readers import grid, limits
+from coregate.readers.text import chunks
+
+
+def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows, with the types that the file gives them."""
+    with _seekable(path) as file, pyarrow.parquet.ParquetFile(file) as table:
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        limits.check_size(sum(group.total_byte_size for group in groups))
+        names = [name for name in table.schema_arrow.names if not name.startswith("__index_level")]
+        size = 0
+        for batch in table.iter_batches(64, columns=names):
+            limits.check_size(size := size + batch.nbytes)  # a repeated text is stored only once
+            yield from batch.to_pylist()
+
+
+def workbook_cells(path: Path, sheet: str | None) -> Iterator[grid.Line]:
+    """One sheet's cells as text. Without a name, it is the only visible sheet that holds any."""
+    with _seekable(path) as file:
+        with zipfile.ZipFile(file) as archive:
+            limits.check_size(sum(member.file_size for member in archive.infolist()))
+        with closing(_open(file, True)) as results, closing(_open(file, False)) as formulas:
+            visible = [s.title for s in formulas.worksheets if s.sheet_state == "visible"]
+            names = [one_of("sheet", sheet, formulas.sheetnames)] if sheet else visible
+            names = [name for name in names if any(map(any, _as_text(formulas[name])))]
+            if len(names) > 1:
+                raise ValueError(f"the sheets {names} all hold cells; keep one, or name the sheet")
+            for name in names:
+                # A formula that was never calculated is a text that began with "=".
+                both = zip(_as_text(results[name]), _as_text(formulas[name]), strict=True)
+                for number, (shown, typed) in enumerate(both, 1):
+                    yield number, [a or b for a, b in zip(shown, typed, strict=True)]
+
+
+def _open(file: IO[bytes], calculated: bool) -> Any:
+    import openpyxl  # slow to import, and rarely needed
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        return openpyxl.load_workbook(file, read_only=True, data_only=calculated)
+
+
+def _as_text(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    match value:
+        case str():
+            return value.replace("_x000D_", "\r").replace("\r\n", "\n")
+        case bool():
+            return str(value).upper()
+        case int() | float() if value == int(value):  # the format 00 shows 1 as 01
+            digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0
+            return f"{int(value):0{digits}d}"
+        case datetime.datetime():
+            return str(value).removesuffix(" 00:00:00")
+        case float() | datetime.date() | datetime.time() | datetime.timedelta():
+            return str(value)
+    return ""
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    """Both formats are read from their end, which gzip does not allow."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(chunks(path))
+        yield file

@@ -1,0 +1,69 @@
+"""Lines of cells, from a text file or a spreadsheet: which is the header, and which are rows."""
+
+import statistics
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from coregate.spelling import fold
+
+Line = tuple[int, list[str]]  # its number in the file, and its cells
+PREVIEW = 60  # the lines that decide where the header is
+
+
+def is_filled(line: Line) -> bool:
+    """Whether any cell holds more than spaces."""
+    return any(cell.strip() for cell in line[1])
+
+
+def names_all(line: Line, columns: Collection[str]) -> bool:
+    """Whether `columns` are known, and all stand in this line."""
+    return bool(columns) and set(map(fold, columns)) <= set(map(fold, line[1]))
+
+
+def header_place(preview: Sequence[Line], columns: Collection[str]) -> int:
+    """The first line that names all `columns`, or else the first that is no title.
+
+    A title is narrower than the table: at most half as wide, or set off by a blank line.
+    """
+    for place, line in enumerate(preview):
+        if names_all(line, columns):
+            return place
+    filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in preview]
+    margin = min(places[0] for places in filled)
+    widths = [places[-1] + 1 - margin for places in filled]
+    usual = max(statistics.multimode(widths))
+    first_full = next(place for place, width in enumerate(widths) if width >= usual)
+    for place in range(first_full):
+        set_off = preview[first_full][0] - preview[place][0] > first_full - place
+        if not set_off and 2 * widths[place] > usual:
+            return place
+    return first_full
+
+
+def records(
+    lines: Iterable[Line], columns: Collection[str], *, pad: bool
+) -> Iterator[dict[str, str]]:
+    """The rows below the header. Blank lines, a repeated header and nameless columns are left out.
+
+    With `pad`, a line may end early, as a spreadsheet's do.
+    """
+    filled = filter(is_filled, lines)
+    if not (preview := list(islice(filled, PREVIEW))):
+        return
+    place = header_place(preview, columns)
+    header = [cell.strip() for cell in preview[place][1]]
+    named = {i: name for i, name in enumerate(header) if name}
+    if len(set(named.values())) < len(named):
+        raise ValueError(f"the header {header} names a column twice")
+    width = max(named) + 1
+    for number, cells in chain(preview[place + 1 :], filled):
+        if pad:
+            cells = cells[:width] + [""] * (width - len(cells))
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise ValueError(
+                f"line {number} has {len(cells)} cells, and the header {width}: {header[:width]}. "
+                "Put quotation marks around a text that holds the separator, and remove any line "
+                "that is no row"
+            )
+        if len(named) == 1 or any(cells[i].strip() != name for i, name in named.items()):
+            yield {name: cells[i] for i, name in named.items()}

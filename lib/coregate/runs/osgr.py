@@ -1,0 +1,58 @@
+"""The one-step generalization ratio (CoRe Section 5.4): how much of what a step gains on its own
+batch it also gains on the validation rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from coregate.checks import whole_number
+from coregate.classifier import PromptClassifier
+from coregate.data.rows import Row
+from coregate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Osgr:
+    """Which steps to measure. The defaults are the paper's."""
+
+    steps: int = 100
+    after_epochs: int = 3
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, whole_number(f"OSGR's {name}", value))
+
+    def window(self, settings: Settings, rows: int) -> range:
+        """The measured steps, counted from 1, on a training set of this size."""
+        before, total = (
+            self.after_epochs * -(-rows // settings.batch_size),
+            settings.steps_for(rows),
+        )
+        if not settings.trains or before + self.steps > total:
+            raise ValueError(
+                f"OSGR over {self.steps} steps after {self.after_epochs} epochs needs "
+                f"{before + self.steps} steps, and this run takes {total * settings.trains}. "
+                "Train for longer, or measure fewer steps."
+            )
+        return range(before + 1, before + self.steps + 1)
+
+    def measure(
+        self, model: PromptClassifier, step: int, train: Sequence[Row], validation: Sequence[Row]
+    ) -> dict[str, float]:
+        """The losses after `step` that it, or the next step, needs. Every row is read alone."""
+        window, found = self.window(model.settings, len(train)), {}
+        for name, measured in (("batch_loss", step), ("next_batch_loss", step + 1)):
+            if measured in window:
+                found[name] = model.loss([train[i] for i in model.batches[measured - 1]])
+        return found and found | {"validation_loss": model.loss(validation)}
+
+    @staticmethod
+    def drops(history: Sequence[dict[str, Any]]) -> dict[str, list[float]]:
+        """Each measured step's number, and how far it lowered the two losses."""
+        steps = [(before, after) for before, after in pairwise(history) if "batch_loss" in after]
+        return {
+            "steps": [after["step"] for _, after in steps],
+            "batch_drops": [a["next_batch_loss"] - b["batch_loss"] for a, b in steps],
+            "validation_drops": [a["validation_loss"] - b["validation_loss"] for a, b in steps],
+        }

@@ -1,0 +1,118 @@
+"""The state of an unfinished run, from which it goes on as if it had never stopped.
+
+The batches, the learning rate and dropout all follow from the seed and the step. What remains to be
+kept is the weights, the optimizer's moments, the best weights so far and the history.
+"""
+
+import hashlib
+import json
+import time
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from coregate.files import replacing
+from coregate.training.checkpoint import BestWeights
+
+FORMAT = 1
+CHECKPOINT_SECONDS = 300
+
+
+def default_folder() -> Path:
+    """Where a run keeps its checkpoint unless it is told otherwise: in the user's cache."""
+    return platformdirs.user_cache_path("coregate") / "checkpoints"
+
+
+def run_key(description: Any, weights: Iterable[Tensor]) -> str:
+    """A name that only a run with this description and these starting weights has."""
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True, default=str).encode())
+    for weight in weights:
+        digest.update(_on_cpu(weight).numpy().data)
+    return digest.hexdigest()[:24]
+
+
+class Checkpoint:
+    """One file, written anew once `seconds` have passed since the last time."""
+
+    def __init__(self, folder: Path, key: str, seconds: float) -> None:
+        self.path = folder / f"{key}.safetensors"
+        self.seconds = seconds
+        self.resumed_at = 0  # the steps that an earlier process had taken
+        self._written = time.monotonic()
+
+    def save_if_due(
+        self, optimizer: torch.optim.Optimizer, best: BestWeights, history: list[dict[str, Any]]
+    ) -> None:
+        """Write the state. A failure is no reason to stop the training, so it only warns."""
+        if time.monotonic() - self._written < self.seconds:
+            return
+        tensors = {f"weights.{i}": _on_cpu(p) for i, p in enumerate(best.parameters)}
+        tensors |= {f"best.{i}": kept for i, kept in enumerate(best.kept())}
+        for i, moments in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer.{i}.{name}": _on_cpu(x) for name, x in moments.items()}
+        state = {"history": history, "best": [best.score, best.evaluations_without_gain]}
+        metadata = {"format": str(FORMAT), "state": json.dumps(state, default=str)}
+        try:
+            with replacing(self.path) as temporary:
+                save_file(tensors, temporary, metadata)
+        except (OSError, SafetensorError) as error:
+            warnings.warn(f"Cannot write the checkpoint {self.path}: {error}", stacklevel=2)
+        self._written = time.monotonic()
+
+    @torch.no_grad()
+    def restore(self, optimizer: torch.optim.Optimizer, best: BestWeights) -> list[dict[str, Any]]:
+        """Put the saved state back, if there is one, and return its history."""
+        if not self.path.exists():
+            return []
+        try:
+            with safe_open(self.path, "pt") as file:
+                if (found := int(file.metadata()["format"])) <= FORMAT:
+                    return self._restore(file, optimizer, best)
+        except (SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
+            raise ValueError(
+                f"The checkpoint {self.path} is damaged ({type(error).__name__}: {error}). "
+                "Move it away to start this run again."
+            ) from error
+        raise ValueError(
+            f"The checkpoint {self.path} has format {found}, and this version reads up to "
+            f"{FORMAT}. Upgrade coregate, or move it away to start this run again."
+        )
+
+    def remove(self) -> None:
+        """Delete the file, and any that a process was killed in the middle of."""
+        for path in (self.path, *self.path.parent.glob(f".{self.path.name}.*.tmp")):
+            if path.exists():
+                path.unlink(missing_ok=True)
+
+    def _restore(
+        self, file: Any, optimizer: torch.optim.Optimizer, best: BestWeights
+    ) -> list[dict[str, Any]]:
+        def load(group: str) -> None:
+            for i, parameter in enumerate(best.parameters):
+                parameter.copy_(file.get_tensor(f"{group}.{i}"))
+
+        state, names = json.loads(file.metadata()["state"]), file.keys()
+        if "best.0" in names:
+            load("best")
+            best.offer(state["best"][0])
+        best.evaluations_without_gain = state["best"][1]
+        load("weights")
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name in names:
+            if name.startswith("optimizer."):
+                _, i, moment = name.split(".")
+                moments.setdefault(int(i), {})[moment] = file.get_tensor(name).clone()
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        self.resumed_at = len(state["history"])
+        return state["history"]
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().contiguous()

@@ -1,0 +1,62 @@
+"""`coregate init`, from this checkout and from a wheel."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pandas as pd
+import pytest
+
+from coregate import cli
+from coregate.paths import project_root, shipped
+
+
+def test_init_overwrites_nothing_unasked(tmp_path, capsys):
+    cli.main(["init", str(tmp_path)])
+    edited, deleted = tmp_path / "notebooks" / "table1_main.ipynb", tmp_path / "docs" / "data.md"
+    original = edited.read_bytes()
+    edited.write_text("mine")
+    deleted.unlink()
+
+    cli.main(["init", str(tmp_path)])
+    assert edited.read_text() == "mine" and deleted.exists()
+    assert f"--overwrite replaces them:\n  {edited}\n" in capsys.readouterr().out
+    cli.main(["init", str(tmp_path), "--overwrite"])
+    assert edited.read_bytes() == original
+
+
+def test_init_names_a_folder_that_it_cannot_write(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SystemExit, match=r"cannot lay out .*file"):
+        cli.main(["init", str(tmp_path / "file")])
+
+
+def test_a_laid_out_folder_is_the_project_from_anywhere_within_it(tmp_path, monkeypatch):
+    cli.init(tmp_path)
+    monkeypatch.chdir(tmp_path / "notebooks")
+    assert project_root() == tmp_path
+
+
+def test_a_wheel_lays_out_notebooks_that_run_outside_any_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=shipped(), check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "COREGATE_DATA": "absent"}
+
+    def run(*command):
+        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, env=environment, check=True)
+
+    (tmp_path / "site" / "coregate" / "workspace" / "docs" / "only-in-the-wheel.md").touch()
+    run("coregate", "init", "mine")
+    assert (tmp_path / "mine" / "docs" / "only-in-the-wheel.md").exists()
+    for pattern in ("notebooks/*.ipynb", "figures/runs/cb-*.json"):
+        ours, theirs = ({p.name for p in f.glob(pattern)} for f in (shipped(), tmp_path / "mine"))
+        assert ours == theirs
+
+    run("papermill", "mine/notebooks/table1_main.ipynb", "out.ipynb")  # from outside that folder
+    rebuilt, committed = (
+        pd.read_csv(f / "figures/cpu/table1_main.csv") for f in (tmp_path, shipped())
+    )
+    pd.testing.assert_frame_equal(rebuilt, committed, atol=1e-3)
