@@ -1,0 +1,138 @@
+"""Which columns hold the texts and which the labels, and the rows with those alone."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from coregate.data.rows import Row, Rows, as_rows
+from coregate.spelling import alike, fold, tidy
+
+MOST_LABELS = 100
+_LABEL_NAMES = {"label", "labels", "class", "category", "target", "y", "gold_label"}
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Rows of stripped texts and one label, which has one spelling throughout."""
+
+    rows: pd.DataFrame  # indexed by their place in the table, from 0
+    text_columns: list[str]
+    label_column: str
+    notes: list[str]  # what was left out or respelled
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels: numbers by their value, then words in alphabetical order."""
+
+        def order(label: str) -> tuple[float, str]:
+            return float(label) if _NUMBER.fullmatch(label) else float("inf"), fold(label)
+
+        return sorted(set(self.rows[self.label_column]), key=order)
+
+
+def labelled(
+    rows: Rows, text_columns: Sequence[str] | None = None, label_column: str | None = None
+) -> Labelled:
+    """Find the columns that are not named, and keep the rows that have a text and a label.
+
+    Where more than one column could be meant, ValueError lists them.
+    """
+    listed = as_rows(rows, [*(text_columns or ()), *filter(None, [label_column])])
+    if not listed:
+        raise ValueError("The table has no rows.")
+    names = _column_names(listed)
+    table = pd.DataFrame({name: [_text(_cell(row, name)) for row in listed] for name in names})
+
+    texts = [_named(name, names, "text_columns") for name in text_columns or ()]
+    if label_column:
+        label = _named(label_column, names, "label_column")
+    else:
+        label = _find_label(table.drop(columns=texts))
+    if label in texts:
+        raise ValueError(f"The column {label!r} cannot be both a text and the label.")
+    texts = texts or _find_texts(table.drop(columns=label))
+
+    notes: list[str] = []
+    table[label] = _one_spelling(table[label], notes)
+    whole = (table[label] != "") & (table[texts] != "").any(axis="columns")
+    if not whole.all():
+        notes.append(f"Left out for lack of a text or a label: {sum(~whole)} of {len(whole)} rows.")
+    table = table.loc[whole, [*texts, label]]
+    if not 2 <= (count := table[label].nunique()) <= MOST_LABELS:
+        raise ValueError(
+            f"The rows with a text have {count} different labels in {label!r}, and a classifier "
+            f"takes from 2 to {MOST_LABELS}. Check label_column and text_columns."
+        )
+    return Labelled(table, texts, label, notes)
+
+
+def _column_names(rows: Sequence[Row]) -> list[str]:
+    """The first row's, and any that a later row adds which is no respelling of those."""
+    names = list(rows[0])
+    for name in dict.fromkeys(name for row in rows for name in row):
+        if not alike(name, names):
+            names.append(name)
+    return names
+
+
+def _cell(row: Row, name: str) -> Any:
+    return row[name] if name in row else next((row[other] for other in alike(name, row)), None)
+
+
+def _text(value: Any) -> str:
+    return str(value).strip() if pd.api.types.is_scalar(value) and pd.notna(value) else ""
+
+
+def _named(name: str, names: Sequence[str], parameter: str) -> str:
+    found = [name] if name in names else alike(name, names)
+    if len(found) != 1:
+        raise ValueError(f"{parameter} names {name!r}, but the table's columns are {names}.")
+    return found[0]
+
+
+def _find_label(table: pd.DataFrame) -> str:
+    """The column called so, or else the only one with a few short values that repeat."""
+
+    def could_be(column: pd.Series) -> bool:
+        filled = column[column != ""].map(fold)
+        few = 2 <= filled.nunique() <= min(MOST_LABELS, len(filled) / 3)
+        return few and filled.str.len().mean() <= 40
+
+    found = [name for name in table if fold(name) in _LABEL_NAMES]
+    found = [name for name in found if fold(name) == "label"] or found
+    found = found or [name for name in table if could_be(table[name])]
+    if len(found) != 1:
+        cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
+        raise ValueError(f"{cause} the labels. Name the column with label_column.")
+    return found[0]
+
+
+def _find_texts(table: pd.DataFrame) -> list[str]:
+    """The one or two columns whose cells vary and are mostly several words."""
+
+    def could_be(column: pd.Series) -> bool:
+        cells = column.head(2000)
+        # The second half is for scripts that put no spaces between words.
+        wordy = cells.str.contains(r"[^\W\d]{2}.{0,200}\s|[\u0e00-\u0eff\u3040-\u9fff]{2}")
+        return wordy.mean() >= 0.5 and cells.nunique() > len(cells) / 20
+
+    found = [name for name in table if could_be(table[name].astype(object))]
+    if not 1 <= len(found) <= 2:
+        cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
+        raise ValueError(f"{cause} the texts. Name the columns with text_columns.")
+    return found
+
+
+def _one_spelling(labels: pd.Series, notes: list[str]) -> pd.Series:
+    """Labels that differ only in case or spaces take their commonest spelling."""
+    tidied = labels.map(tidy)
+    usual: dict[str, str] = {}
+    for spelling, _ in Counter(tidied).most_common():
+        if usual.setdefault(fold(spelling), spelling) != spelling:
+            notes.append(f"The label {spelling!r} is read as {usual[fold(spelling)]!r}.")
+    return tidied.map(lambda label: usual[fold(label)])

@@ -1,0 +1,40 @@
+"""Training, dev and test rows with the same mix of labels, and no text in two of them."""
+
+import numpy as np
+import pandas as pd
+
+from coregate.checks import number_within, whole_number
+from coregate.own_data.columns import Labelled
+from coregate.spelling import fold
+
+
+def hold_out(
+    data: Labelled, share: float = 0.2, most: int = 1000, seed: int = 0
+) -> dict[str, pd.DataFrame]:
+    """The parts "train", "dev" and "test". Each of the last two takes `share` of every label's
+    texts, up to about `most` rows in all, and at least one of each label.
+
+    Rows are duplicates if their texts differ only in case, spaces or the order of the columns. All
+    of a set stay in training, or one of it is held out and the others are dropped.
+    """
+    share, most = number_within("The held-out share", share, 0.01, 0.45), whole_number("most", most)
+    rows, label = data.rows, data.label_column
+    keys = ["\n".join(sorted(map(fold, texts))) for texts in rows[data.text_columns].to_numpy()]
+    sets = pd.Series(pd.factorize(np.array(keys, object))[0], rows.index)
+    firsts = rows[~sets.duplicated()]
+    share = min(share, most / len(firsts))
+
+    rng = np.random.default_rng(seed)
+    held: dict[str, list[int]] = {"dev": [], "test": []}
+    for name in data.labels:
+        places = rng.permutation(firsts.index[firsts[label] == name])
+        if len(places) < 3:
+            raise ValueError(
+                f"The label {name!r} has {len(places)} different texts, and needs at least 3: one "
+                "each for training, dev and test. Add rows, merge it with another, or drop it."
+            )
+        count = min(max(1, round(share * len(places))), (len(places) - 1) // 2)
+        held["dev"] += list(places[:count])
+        held["test"] += list(places[count : 2 * count])
+    train = rows[~sets.isin(sets[held["dev"] + held["test"]])]
+    return {"train": train} | {part: rows.loc[sorted(places)] for part, places in held.items()}

@@ -1,0 +1,54 @@
+"""A first template and first label words for someone's columns and labels."""
+
+import re
+from collections.abc import Iterator, Sequence
+from string import ascii_lowercase, ascii_uppercase
+
+from coregate.data.template import placeholder_for
+from coregate.models.backbone import inspect_model, is_masked
+from coregate.spelling import fold
+
+_NO_YES = [("0", "1"), ("-1", "1"), ("false", "true"), ("n", "y")]
+
+
+def propose_template(columns: Sequence[str], model: str) -> str:
+    """CoRe's layout for a causal model, and IGATE's for a masked one."""
+    if braced := [column for column in columns if re.search("[{}]", column)]:
+        raise ValueError(f"A template cannot name the column {braced[0]!r}; remove its braces.")
+    first, *others = (f" {placeholder_for(column)}" for column in columns)
+    if not is_masked(inspect_model(model)[0]):
+        return "".join(f"{{soft}}{field}" for field in (first, *others)) + "{soft}{answer}"
+    if others:
+        return first + " ?{answer}{soft}{soft}{soft}" + "{sep}".join(others)
+    return first + "{soft}{soft}{soft}{answer} ."
+
+
+def propose_label_words(labels: Sequence[str], model: str) -> dict[str, str]:
+    """For each label, a word of one token: from its own name where it can, or else a letter.
+
+    One token each lets any model score them, and gives no label a head start.
+    """
+    if tuple(sorted(map(fold, labels))) in _NO_YES:
+        return {label: "no" if fold(label) == min(map(fold, labels)) else "yes" for label in labels}
+    _, tokenizer = inspect_model(model)
+    words: dict[str, str] = {}
+    taken = {tokenizer.unk_token_id}
+
+    def give(label: str, candidates: Iterator[str]) -> None:
+        for word in candidates:
+            tokens = tokenizer.encode(f" {word}", add_special_tokens=False)
+            if len(tokens) == 1 and tokens[0] not in taken:
+                words[label] = word
+                taken.add(tokens[0])
+                return
+
+    for label in sorted(labels, key=len):  # "entailment" chooses before "not_entailment"
+        name = re.findall(r"[^\W_]+", label)
+        give(label, (spelling for word in name for spelling in (word.lower(), word)))
+    spare = iter([*ascii_uppercase, *map(str, range(200)), *ascii_lowercase])
+    for label in labels:
+        if label not in words:
+            give(label, spare)
+    if len(words) < len(labels):
+        raise ValueError(f"{model!r} has too few words of one token to propose; give label_words.")
+    return {label: words[label] for label in labels}

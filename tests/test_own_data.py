@@ -1,0 +1,124 @@
+"""Finding the columns of someone's table, holding rows out, and proposing a prompt."""
+
+import pandas as pd
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from coregate import PromptClassifier, own_data
+from coregate.spelling import fold
+
+
+def table(**columns):
+    return pd.DataFrame({"id": range(12), "body": [f"some text {i}" for i in range(12)]} | columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "texts", "label"),
+    [
+        ({"mood": ["a", "b"] * 6}, ["body"], "mood"),
+        ({"split": ["x", "y"] * 6, " Label": [0, 1] * 6}, ["body"], " Label"),
+        (
+            {"reply": [f"an answer {i}" for i in range(12)], "ok": ["so so", "very good"] * 6},
+            ["body", "reply"],
+            "ok",
+        ),
+        ({"when": [f"2020-01-{i + 10} 10:00" for i in range(12)], "y": [0, 1] * 6}, ["body"], "y"),
+        ({"body": [f"这是句子{i}" for i in range(12)], "y": [0, 1] * 6}, ["body"], "y"),
+    ],
+)
+def test_the_columns_are_found(columns, texts, label):
+    data = own_data.labelled(table(**columns))
+    assert (data.text_columns, data.label_column) == (texts, label)
+
+
+def test_named_columns_may_differ_in_case():
+    data = own_data.labelled(table(a=[0, 1] * 6, b=[0, 1] * 6), ["ID"], "B")
+    assert list(data.rows) == ["id", "b"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "named", "message"),
+    [
+        ({"a": [0, 1] * 6, "b": [0, 1] * 6}, {}, r"Any of \['a', 'b'\] could hold the labels"),
+        ({}, {}, "None of .* seems to hold the labels.*label_column"),
+        ({"label": [0, 1] * 6, "body": range(12)}, {}, "None of .* the texts.*text_columns"),
+        ({"label": 1}, {}, "1 different labels"),
+        ({}, {"label_column": "lable"}, "label_column names 'lable', but the table's columns"),
+        ({}, {"label_column": "body", "text_columns": ["body"]}, "both a text and the label"),
+    ],
+)
+def test_a_doubt_is_named_with_the_way_to_settle_it(columns, named, message):
+    with pytest.raises(ValueError, match=message):
+        own_data.labelled(table(**columns), **named)
+
+
+def test_labels_get_one_spelling_and_every_change_is_told():
+    labels = ["NA", "na ", "NA", "01", "1", "1.0", "10", "2", "None", "", None, "2"]
+    data = own_data.labelled(table(label=labels))
+    assert data.labels == ["01", "1", "2", "10", "NA", "None"]
+    assert data.notes == [
+        "The label 'na' is read as 'NA'.",
+        "Left out for lack of a text or a label: 2 of 12 rows.",
+    ]
+
+
+def test_each_label_keeps_its_share_up_to_the_cap():
+    rows = [
+        {"text": f"some text {i}", "label": "rare" if i % 5 == 0 else "usual"} for i in range(500)
+    ]
+    for most, expected in ((1000, [20, 80]), (50, [10, 40])):
+        parts = own_data.hold_out(own_data.labelled(rows), 0.2, most)
+        for part in ("dev", "test"):
+            assert parts[part]["label"].value_counts().sort_index().tolist() == expected
+        assert len(parts["train"]) == 500 - 2 * sum(expected)
+
+
+words = st.sampled_from(["a", "A", "b", "b  c", "B c", "d", "e", "f", "g"])
+
+
+@given(st.lists(st.tuples(words, words, st.sampled_from("xy")), min_size=30, max_size=60))
+def test_no_text_is_in_two_parts(rows):
+    try:
+        data = own_data.labelled(pd.DataFrame(rows, columns=["p", "q", "label"]), ["p", "q"])
+        parts = own_data.hold_out(data)
+    except ValueError:
+        assume(False)
+    train, dev, test = (
+        [frozenset(map(fold, pair)) for pair in part[["p", "q"]].to_numpy()]
+        for part in parts.values()
+    )
+    assert len(set(train) | set(dev) | set(test)) == len(set(train)) + len(dev) + len(test)
+    assert all(set(part["label"]) == {"x", "y"} for part in parts.values())
+
+
+def test_a_label_with_too_few_texts_is_named():
+    with pytest.raises(ValueError, match="The label 'b' has 2 different texts"):
+        own_data.hold_out(own_data.labelled(table(label=["a"] * 10 + ["b"] * 2)))
+
+
+@pytest.mark.parametrize("columns", [["answer"], ["first one", "soft"], ["a", "b", "c"]])
+@pytest.mark.parametrize("architecture", ["gpt2", "roberta", "bert"])
+def test_a_proposal_is_accepted_by_the_classifier(tiny, architecture, columns):
+    model, labels = str(tiny[architecture]), ["Yes", "yes_indeed", "<mask>", "01", "$"]
+    template, words = (
+        own_data.propose_template(columns, model),
+        own_data.propose_label_words(labels, model),
+    )
+    classifier = PromptClassifier(model, template, words, gate="trained", device="cpu")
+    assert classifier.encoder.template.columns == columns
+    assert classifier.labels == labels
+    assert [len(tokens) for tokens in classifier.encoder.answers] == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (["not_spam", "Spam"], ["not", "spam"]),
+        (["Sci/Tech", "World"], ["sci", "world"]),
+        (["TRUE", "FALSE"], ["yes", "no"]),
+        (["0", "1"], ["no", "yes"]),
+    ],
+)
+def test_label_words_come_from_the_labels(labels, words):
+    assert list(own_data.propose_label_words(labels, "distilbert/distilgpt2").values()) == words
