@@ -6,6 +6,8 @@ NOTEBOOKS := $(wildcard notebooks/*.ipynb)
 # Options for every notebook, as in: make figures PROFILE=quick ARGS="-p retrain True"
 PROFILE ?= cpu
 ARGS ?=
+# Processes for make test, each with one thread and about 3 GB.
+WORKERS ?= 2
 
 .PHONY: figures test setup lab notebooks benchmark
 
@@ -20,7 +22,7 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --nbval
+	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup
 
 setup: $(READY)
 
