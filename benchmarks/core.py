@@ -1,9 +1,10 @@
-"""GPT-2 prompts on CB at batch 32, beside PEFT on the same rows."""
+"""GPT-2 prompts on CB at batch 32, beside PEFT on the same rows; objectives and demonstrations."""
 
 from functools import partial
 
 import torch
 
+from coregate import PromptClassifier
 from coregate.data.encoding import Encoder
 from coregate.experiments import core_settings
 from coregate.models.backbone import inspect_model, resolve_precision
@@ -14,8 +15,20 @@ MODEL = "openai-community/gpt2"
 TUNED_MICRO_BATCH = 4
 
 
-def prompt(method: str, sequence_size: int) -> Arm:
-    return partial(ours, core_settings("paper", MODEL, "cb", method, sequence_size))
+def prompt(method: str, sequence_size: int, objective: str = "core") -> Arm:
+    settings = core_settings("paper", MODEL, "cb", method, sequence_size, objective=objective)
+    return partial(ours, settings)
+
+
+def scoring(demonstrations: int, device: torch.device) -> Step:
+    """Predict the rows, after the first few of them as demonstrations."""
+    settings = core_settings("paper", MODEL, "cb", "softprompt")
+    model = PromptClassifier(**vars(settings), device=device, progress=False)
+
+    def step(rows: Batch) -> None:
+        model.predict(rows, demonstrations=rows[:demonstrations])
+
+    return step
 
 
 def peft(tuned: bool, device: torch.device) -> Step:
@@ -81,4 +94,22 @@ SUITE = Suite(
         "PEFT, usual": partial(peft, False),
     },
     bases=("PEFT, usual", "PEFT, tuned", "Softprompt"),
+)
+
+OBJECTIVES = Suite(
+    task="cb",
+    split=None,
+    batch_size=32,
+    arms={name: prompt("softprompt", 2, name) for name in ("filtering", "attuning", "core")},
+    bases=("core",),
+    title="speed of the objectives",
+)
+
+FEW_SHOT = Suite(
+    task="cb",
+    split=None,
+    batch_size=56,  # as many as CB's validation rows
+    arms={"six demonstrations": partial(scoring, 6), "zero-shot": partial(scoring, 0)},
+    bases=("zero-shot",),
+    title="speed with demonstrations",
 )

@@ -34,13 +34,14 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Suite:
-    """Ways to take a training step on the same batches. The first is profiled."""
+    """Ways to train on the same batches, or to score them. The first is profiled."""
 
     task: str
     split: Split | None
     batch_size: int
     arms: dict[str, Arm]
     bases: tuple[str, ...]  # the arms that speeds are given as multiples of
+    title: str = "speed"  # of its record
 
     def measure(
         self, task: Task, device: torch.device, steps: int, rounds: int, **_: str

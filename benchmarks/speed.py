@@ -14,12 +14,17 @@ from coregate.paths import project_root
 from coregate.runs import Measurement, sweep
 from coregate.runs.provenance import hardware
 
-SUITES = {"core": core.SUITE, "igate": igate.SUITE}
+SUITES = {
+    "core": core.SUITE,
+    "objectives": core.OBJECTIVES,
+    "few-shot": core.FEW_SHOT,
+    "igate": igate.SUITE,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=SUITES, help="one paper's benchmark")
+    parser.add_argument("--only", choices=SUITES, help="one benchmark")
     parser.add_argument("--steps", type=int, default=2, help="timed steps in each round")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--device", default="auto")
@@ -34,7 +39,7 @@ def main() -> None:
     options = {"hardware": hardware(device), "steps": args.steps, "rounds": args.rounds}
     for suite in [SUITES[args.only]] if args.only else SUITES.values():
         measure = partial(suite.measure, device=device)
-        job = Measurement(suite.task, "speed", measure, options, split=suite.split)
+        job = Measurement(suite.task, suite.title, measure, options, split=suite.split)
         (record,) = sweep(
             [job], args.runs_dir, data_dir=args.data_dir, retrain=args.again, progress=False
         )

@@ -7,7 +7,7 @@ import pytest
 
 from coregate import load_task
 from coregate.data.encoding import Encoder
-from coregate.experiments import Experiment, as_list, core_settings
+from coregate.experiments import Experiment, as_list, core_settings, not_run
 from coregate.experiments.cost import MEAN_TOKENS, cost_estimate
 from coregate.experiments.experiment import COMMON
 from coregate.models.backbone import inspect_model
@@ -155,3 +155,11 @@ def test_rates_may_arrive_as_text(given):
 def test_a_rate_must_be_a_number_above_zero(given):
     with pytest.raises(ValueError, match="Each of rates must be a number above zero"):
         as_list("rates", given, float)
+
+
+def test_what_was_not_run_is_named_with_its_command():
+    assert not_run(tasks=(["boolq@1933"], ["boolq"])) == []
+    assert not_run(tasks=(["cb"], ["cb", "rte"]), sequence_sizes=([1], [1, 2])) == [
+        "- Not run here: tasks rte; sequence sizes 2. `-p tasks cb,rte -p sequence_sizes 1,2` adds "
+        "them."
+    ]

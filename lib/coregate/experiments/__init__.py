@@ -3,13 +3,20 @@
 from coregate.experiments.experiment import Experiment
 from coregate.experiments.fewshot import FewShotExperiment
 from coregate.experiments.igate import IGATE_PROFILES, igate_settings
-from coregate.experiments.parameters import as_bool, as_list, as_mapping, as_text
-from coregate.experiments.profiles import PAPER_MODELS, PROFILES, core_settings, paper_model
+from coregate.experiments.parameters import as_bool, as_list, as_mapping, as_text, not_run
+from coregate.experiments.profiles import (
+    PAPER_MODELS,
+    PROFILES,
+    PROMPT_NAMES,
+    core_settings,
+    paper_model,
+)
 
 __all__ = [
     "IGATE_PROFILES",
     "PAPER_MODELS",
     "PROFILES",
+    "PROMPT_NAMES",
     "Experiment",
     "FewShotExperiment",
     "as_bool",
@@ -18,5 +25,6 @@ __all__ = [
     "as_text",
     "core_settings",
     "igate_settings",
+    "not_run",
     "paper_model",
 ]

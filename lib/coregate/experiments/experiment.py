@@ -1,7 +1,7 @@
 """One execution of a notebook: its checked parameters, its sweep and its output files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -85,6 +85,12 @@ class Experiment:
         changed = f" Changed settings: {self.overrides}." if self.overrides else ""
         seeds = f" Seeds: {', '.join(map(str, self.seeds))}." if self.seeds else ""
         return f"Profile {self.profile}. {self.profiles[self.profile].note}{changed}{seeds}"
+
+    def with_default_seeds(self, **counts: int) -> Self:
+        """The same with another count of seeds in the named profiles, unless `seeds` is set."""
+        if self.seeds or self.profile not in counts:
+            return self
+        return replace(self, seeds=list(range(counts[self.profile])))
 
     def core_runs(
         self,

@@ -107,6 +107,17 @@ def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]
     return {one_of(f"setting in {name}", key, known): settings[key] for key in settings}
 
 
+def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:
+    """A conclusion's line on what was left out, if anything. Each value is (run, all there are)."""
+    absent, options = [], []
+    for name, (run, every) in parameters.items():
+        done = {str(value).partition("@")[0] for value in run}
+        if missing := [str(value) for value in every if str(value) not in done]:
+            absent.append(f"{name.replace('_', ' ')} {', '.join(missing)}")
+            options.append(f"-p {name} {','.join(map(str, every))}")
+    return [f"- Not run here: {'; '.join(absent)}. `{' '.join(options)}` adds them."] * bool(absent)
+
+
 def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:
     if choices is int:
         number = int(item) if isinstance(item, str) and item.isdecimal() else item

@@ -12,6 +12,7 @@ from coregate.settings import DEFAULT_RATES, Settings
 
 # The CoRe paper's models, with the names that they have in its printed tables.
 PAPER_MODELS = {"openai-community/gpt2-xl": "gpt2-xl", "EleutherAI/gpt-j-6b": "gpt-j"}
+PROMPT_NAMES = {"p-tuning": "P-tuning", "softprompt": "Softprompt", "prefix": "Prefix"}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from coregate.report.stats import Estimate
 # From the colour-blind-safe Okabe-Ito palette.
 COLOURS = {"baseline": "#0072B2", "core": "#D55E00", "igate": "#009E73"}
 _MARKERS = {"baseline": "o", "core": "s", "igate": "^"}
-_SERIES = (("#0072B2", "o"), ("#E69F00", "s"), ("#CC79A7", "^"), ("#56B4E9", "v"), ("0.2", "P"))
+_SERIES_COLOURS = ("#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "0.2", "#009E73", "#D55E00", "0.6")
+_SERIES_MARKERS = "os^vPDXh"
 # The line that marks the majority class, or no gain.
 REFERENCE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 1}
 
@@ -81,7 +82,8 @@ def series_style(series: int | str) -> dict[str, str]:
     """The colour and marker of a key of COLOURS, or of the n-th among lines that are no methods."""
     if isinstance(series, str):
         return {"color": COLOURS[series], "marker": _MARKERS[series]}
-    return dict(zip(("color", "marker"), _SERIES[series % len(_SERIES)], strict=True))
+    place = series % len(_SERIES_COLOURS)
+    return {"color": _SERIES_COLOURS[place], "marker": _SERIES_MARKERS[place]}
 
 
 def interval_line(

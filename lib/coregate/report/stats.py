@@ -36,6 +36,11 @@ class Estimate:
         bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
         return f"{self.mean:{spec}}{bounds}"
 
+    def scaled(self, factor: float) -> "Estimate":
+        """The same in another unit. `factor` is above zero, and taken to be exact."""
+        by_seed = tuple(factor * value for value in self.by_seed)
+        return Estimate(factor * self.mean, factor * self.low, factor * self.high, by_seed)
+
     def within(self, least: float, most: float) -> "Estimate":
         """The same, with its interval cut to the values that are possible."""
         low, high = np.clip([self.low, self.high], least, most).tolist()

@@ -63,12 +63,12 @@ def best_on_dev(records: Iterable[Record]) -> list[Record]:
     return [record for split in tried.values() for record in max(split.values(), key=dev_score)]
 
 
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """A table for display: scores to two decimals, estimates with their intervals, gaps blank."""
+def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
+    """A table for display: scores rounded, estimates with their intervals, gaps blank."""
 
     def cell(value: object) -> object:
         if isinstance(value, Estimate | float):
-            return "" if pd.isna(value) else f"{value:.2f}"
+            return "" if pd.isna(value) else f"{value:.{decimals}f}"
         return value
 
     return table.map(cell).rename(columns=lambda name: name.replace("_", " "))
