@@ -105,11 +105,14 @@ def time_arm(arm: Arm, work: list[Batch], device: torch.device) -> dict[str, flo
     for rows in work:
         step(rows)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    if device.type == "cuda":
-        peak = torch.cuda.max_memory_allocated(device)
+    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_bytes()
     return {"examples_per_second": sum(map(len, work)) / seconds, "peak_gb": peak / 1e9}
+
+
+def peak_bytes() -> int:
+    """This process's peak resident size."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
 
 
 def profile_step(arm: Arm, work: list[Batch], device: torch.device) -> dict[str, float]:

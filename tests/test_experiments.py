@@ -163,3 +163,8 @@ def test_what_was_not_run_is_named_with_its_command():
         "- Not run here: tasks rte; sequence sizes 2. `-p tasks cb,rte -p sequence_sizes 1,2` adds "
         "them."
     ]
+
+
+def test_a_name_may_hold_brackets_and_commas():
+    assert as_list("columns", "Comment (optional)") == ["Comment (optional)"]
+    assert as_list("columns", '["Why, or why not?", "b"]') == ["Why, or why not?", "b"]

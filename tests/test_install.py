@@ -60,3 +60,17 @@ def test_a_wheel_lays_out_notebooks_that_run_outside_any_checkout(tmp_path):
         pd.read_csv(f / "figures/cpu/table1_main.csv") for f in (tmp_path, shipped())
     )
     pd.testing.assert_frame_equal(rebuilt, committed, atol=1e-3)
+
+
+def test_the_command_comes_with_an_install_from_git(tmp_path):
+    if not (shipped() / ".git").exists():
+        pytest.skip("needs a git checkout")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
+    subprocess.run(
+        [*install, "--target", tmp_path / "site", f"git+{shipped().as_uri()}"], check=True
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run([tmp_path / "site/bin/coregate", "init", tmp_path], env=environment, check=True)
+    for name in ("notebooks/table1_main.ipynb", "docs/data.md"):
+        packed = tmp_path / "site" / "coregate" / "workspace" / name
+        assert (tmp_path / name).read_bytes() == packed.read_bytes()

@@ -16,6 +16,8 @@ def table(**columns):
 @pytest.mark.parametrize(
     ("columns", "texts", "label"),
     [
+        ({"label": [0, 1] * 6, "name": ["lost card", "new card"] * 6}, ["body"], "label"),
+        ({"y": [0, 1] * 6, "at": [f"Mon Apr 06 22:{i:02} PDT" for i in range(12)]}, ["body"], "y"),
         ({"mood": ["a", "b"] * 6}, ["body"], "mood"),
         ({"split": ["x", "y"] * 6, " Label": [0, 1] * 6}, ["body"], " Label"),
         (
@@ -43,6 +45,8 @@ def test_named_columns_may_differ_in_case():
         ({"a": [0, 1] * 6, "b": [0, 1] * 6}, {}, r"Any of \['a', 'b'\] could hold the labels"),
         ({}, {}, "None of .* seems to hold the labels.*label_column"),
         ({"label": [0, 1] * 6, "body": range(12)}, {}, "None of .* the texts.*text_columns"),
+        ({"y": [0, 1] * 6, "who": [f"Ann Lee{i}" for i in range(12)]}, {}, "Any of .* the texts"),
+        ({"pos": ["pos", "neg"] * 6}, {}, "seems to have no header"),
         ({"label": 1}, {}, "1 different labels"),
         ({}, {"label_column": "lable"}, "label_column names 'lable', but the table's columns"),
         ({}, {"label_column": "body", "text_columns": ["body"]}, "both a text and the label"),

@@ -10,7 +10,7 @@ import zipfile
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from coregate import Table, read_table
@@ -67,6 +67,9 @@ SAME = {
     "header-spaces.csv": delimited([[" text ", "label\xa0"], *GRID[1:]]),
     "header-again.csv": delimited([*GRID[:2], GRID[0], *GRID[2:]]),
     "empty-columns.csv": delimited([["", *line, "", ""] for line in GRID]),
+    "notes.csv": delimited([[*GRID[0], ""], *([*line, "check this"] for line in GRID[1:])]),
+    "trailing.csv": delimited([GRID[0], *([*line, ""] for line in GRID[1:])]),
+    "wide-title.csv": delimited([["Exported:", "Monday"], *GRID]),
     "index.csv": pd.DataFrame(ROWS).to_csv(),
     "plain.tsv": delimited(delimiter="\t"),
     "plain.json": json.dumps(ROWS, indent=1),
@@ -124,6 +127,33 @@ def test_a_single_column_is_not_split(tmp_path):
     assert [row["text"] for row in read_table(path, ["text"])] == ["a; b", "c; d", "e; f"]
 
 
+def test_an_empty_text_is_a_row(tmp_path):
+    rows = [{"text": "a"}, {"text": ""}, {"text": "b"}]
+    assert (
+        read_table(write(tmp_path, "a.csv", pd.DataFrame(rows).to_csv(index=False) + "\n")) == rows
+    )
+
+
+def test_one_line_of_json_lines_is_one_row(tmp_path):
+    path = write(tmp_path, "a.jsonl", '{"text": "cut \\ud83d", "spans": [{"at": 1}]}')
+    assert read_table(path) == [{"text": "cut \ufffd", "spans": [{"at": 1}]}]
+
+
+def test_half_a_character_is_read_as_unknown(make):
+    model = make(template="{soft}{text}{answer}")
+    assert model.predict_proba([{"text": "\ud83d"}]).equals(
+        model.predict_proba([{"text": "\ufffd"}])
+    )
+
+
+def test_a_formula_gives_its_result_even_if_that_is_empty(tmp_path):
+    plain = zipfile.ZipFile(io.BytesIO(workbook([["text", "label"], ["a", "=T(Z1)"]])))
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as calculated:
+        for name in plain.namelist():
+            calculated.writestr(name, plain.read(name).replace(b'<c r="B2"', b'<c r="B2" t="str"'))
+    assert read_table(tmp_path / "a.xlsx") == [{"text": "a", "label": ""}]
+
+
 def test_a_workbook_s_numbers_read_as_they_are_shown(tmp_path):
     book = openpyxl.Workbook()
     for line in [list("abcde"), [1.0, 1, True, 0.5, None]]:
@@ -136,6 +166,8 @@ def test_a_workbook_s_numbers_read_as_they_are_shown(tmp_path):
 BAD = {
     "ragged.csv": ("text,label\na,0\nb,0\nc, d,1\n", "line 4 has 3 cells"),
     "footer.csv": ("text,label\na,0\nb,0\nTotal: 2\n", "line 4 has 1 cells"),
+    "commas.csv": ("text,kind\na, b,0\nc, d,0\ne, f,1\n", "line 2 has 3 cells"),
+    "speech.tsv": ('text\tlabel\n"I went.\t0\nIt rained."\t1\n', "mark in line 2 may open"),
     "open-quote.csv": ('text,label\n"a,0\nb,0\n', "at line 2"),
     "mixed.csv": (("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"), "not utf-8 throughout"),
     "cut.csv.gz": (gzip.compress(delimited().encode())[:-12], "ended before"),
@@ -172,6 +204,7 @@ def test_whatever_csv_writes_is_read_back(
 ):
     text = delimited([*title, GRID[0], *body], delimiter=separator, lineterminator=line_end)
     path = write(tmp_path_factory.getbasetemp(), "any.csv", text.encode(encoding))
+    assume(separator != "\t" or not any("\t" in text and "\n" in text for text, _ in body))
     assert read_table(path, columns) == [dict(zip(GRID[0], line, strict=True)) for line in body]
 
 

@@ -149,3 +149,8 @@ def test_a_sweep_resumes_a_run(make, rows, sample, tmp_path, monkeypatch, method
     assert resumed.provenance["resumed_at"] == resumed_at
     assert replace(resumed, provenance={}) == replace(whole, provenance={})
     assert [path.suffix for path in (tmp_path / "cut").iterdir()] == [".json"]
+
+
+def test_a_cache_that_cannot_be_used_does_not_stop_a_run(make, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("coregate.training.resume.default_folder", lambda: tmp_path / ("x" * 300))
+    assert len(make(steps=1).fit(rows).history) == 1

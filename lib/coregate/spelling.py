@@ -1,4 +1,4 @@
-"""Names as people type them: a header or a label may differ in case and in spaces."""
+"""Text as people type it: a header or a label may differ in case and in spaces."""
 
 import re
 import unicodedata
@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def whole_characters(text: str) -> str:
+    """`text` with U+FFFD for each half of a character, which a text cut inside an emoji ends in."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def tidy(value: Any) -> str:

@@ -11,7 +11,7 @@ from datasets import Dataset
 
 from coregate.readers.limits import check_length
 from coregate.readers.tables import Table
-from coregate.spelling import alike
+from coregate.spelling import alike, whole_characters
 
 Row = Mapping[str, Any]
 Rows: TypeAlias = Iterable[Row] | pd.DataFrame | Dataset | str | os.PathLike[str]
@@ -57,7 +57,8 @@ def in_chunks(rows: Iterable[Row]) -> Iterator[tuple[int, list[Row]]]:
 
 def texts(rows: Sequence[Row], column: str, first: int = 0) -> list[str]:
     """One column as stripped text. Errors count the rows from `first`."""
-    return [str(value).strip() for value in values(rows, column, "the template", first)]
+    found = values(rows, column, "the template", first)
+    return [whole_characters(str(value)).strip() for value in found]
 
 
 def class_indices(rows: Sequence[Row], column: str, labels: Sequence[Any]) -> list[int]:

@@ -6,6 +6,7 @@ papermill's `-p` hands over lists and `false` as strings, and only warns about a
 import ast
 import json
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,8 +33,12 @@ def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> lis
     if value is None:
         return None
     items: list[Any]
+    if isinstance(value, str) and value.lstrip().startswith('["'):
+        with suppress(ValueError):
+            value = json.loads(value)  # so that an item may hold a comma
     if isinstance(value, str):
-        items = [item.strip(" '\"") for item in value.strip().strip("[]()").split(",")]
+        inside = re.sub(r"^[\[(](.*)[\])]$", r"\1", value.strip(), flags=re.DOTALL)
+        items = [item.strip(" '\"") for item in inside.split(",")]
         items = [item for item in items if item]
     else:
         items = list(value) if isinstance(value, list | tuple | range) else [value]

@@ -13,6 +13,7 @@ from coregate.spelling import alike, fold, tidy
 
 MOST_LABELS = 100
 _LABEL_NAMES = {"label", "labels", "class", "category", "target", "y", "gold_label"}
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u9fff]"  # scripts that put no spaces between words
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -53,9 +54,14 @@ def labelled(
         label = _named(label_column, names, "label_column")
     else:
         label = _find_label(table.drop(columns=texts))
+        if (table[label] == label).any():
+            raise ValueError(
+                f"The table seems to have no header: {label!r} heads a column and is also one of "
+                "its values. Add a line of column names, or confirm this one with label_column."
+            )
     if label in texts:
         raise ValueError(f"The column {label!r} cannot be both a text and the label.")
-    texts = texts or _find_texts(table.drop(columns=label))
+    texts = texts or _find_texts(table.drop(columns=label), table[label])
 
     notes: list[str] = []
     table[label] = _one_spelling(table[label], notes)
@@ -112,17 +118,22 @@ def _find_label(table: pd.DataFrame) -> str:
     return found[0]
 
 
-def _find_texts(table: pd.DataFrame) -> list[str]:
-    """The one or two columns whose cells vary and are mostly several words."""
+def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
+    """The one column whose cells are mostly several words, or the two that are mostly sentences."""
 
-    def could_be(column: pd.Series) -> bool:
-        cells = column.head(2000)
-        # The second half is for scripts that put no spaces between words.
-        wordy = cells.str.contains(r"[^\W\d]{2}.{0,200}\s|[\u0e00-\u0eff\u3040-\u9fff]{2}")
-        return wordy.mean() >= 0.5 and cells.nunique() > len(cells) / 20
+    def mostly(name: str, pattern: str) -> bool:
+        return table[name].head(2000).astype(object).str.contains(pattern).mean() >= 0.5
 
-    found = [name for name in table if could_be(table[name].astype(object))]
-    if not 1 <= len(found) <= 2:
+    found = [
+        name
+        for name in table
+        if mostly(name, rf"[^\W\d]{{2}}.{{0,200}}\s|{_UNSPACED}{{2}}")
+        and not mostly(name, r"^.{0,30}\d:\d\d.{0,20}$")  # a date and time
+        and table[name].groupby(labels).nunique().max() > 1  # not the label by another name
+        and table[name].nunique() > min(len(table) / 20, MOST_LABELS)
+    ]
+    sentences = [name for name in found if mostly(name, rf"\s\S{{1,99}}\s|{_UNSPACED}{{5}}")]
+    if len(found) != 1 and not len(found) == len(sentences) == 2:
         cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
         raise ValueError(f"{cause} the texts. Name the columns with text_columns.")
     return found

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,14 +38,17 @@ def workbook_cells(path: Path, sheet: str | None) -> Iterator[grid.Line]:
         with closing(_open(file, True)) as results, closing(_open(file, False)) as formulas:
             visible = [s.title for s in formulas.worksheets if s.sheet_state == "visible"]
             names = [one_of("sheet", sheet, formulas.sheetnames)] if sheet else visible
-            names = [name for name in names if any(map(any, _as_text(formulas[name])))]
+            names = [
+                name
+                for name in names
+                if any(map(_text, chain.from_iterable(_rows(formulas[name]))))
+            ]
             if len(names) > 1:
                 raise ValueError(f"the sheets {names} all hold cells; keep one, or name the sheet")
             for name in names:
-                # A formula that was never calculated is a text that began with "=".
-                both = zip(_as_text(results[name]), _as_text(formulas[name]), strict=True)
+                both = zip(_rows(results[name]), _rows(formulas[name]), strict=True)
                 for number, (shown, typed) in enumerate(both, 1):
-                    yield number, [a or b for a, b in zip(shown, typed, strict=True)]
+                    yield number, list(map(_result, shown, typed))
 
 
 def _open(file: IO[bytes], calculated: bool) -> Any:
@@ -54,9 +58,14 @@ def _open(file: IO[bytes], calculated: bool) -> Any:
         return openpyxl.load_workbook(file, read_only=True, data_only=calculated)
 
 
-def _as_text(sheet: Any) -> Iterator[list[str]]:
+def _rows(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # some programs state them wrongly
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    return sheet.iter_rows()
+
+
+def _result(shown: Any, typed: Any) -> str:
+    """A formula that was never calculated is a text that began with "="."""
+    return _text(typed if shown.value is None and shown.data_type != "str" else shown)
 
 
 def _text(cell: Any) -> str:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -26,20 +25,33 @@ def find_dialect(lines: Lines, usual: str, columns: Collection[str]) -> dict[str
             preview.extend(islice(filter(grid.is_filled, parsed), grid.PREVIEW))
         if not preview:
             return False, False, 0, separator == usual
-        table = preview[grid.header_place(preview, columns) :]
+        table = preview[(place := grid.header_place(preview, columns)) :]
         width = len(table[0][1])
-        agree = sum(len(line) == width for _, line in table)
-        is_table = width > 1 and (2 * agree >= len(preview) or 1 < agree == len(table))
+        agree = sum(len(line) >= width and not any(line[width:]) for _, line in table)
+        as_named = place == 0 and separator == usual
+        is_table = width > 1 and (as_named or 2 * agree >= len(preview) or 1 < agree == len(table))
         return grid.names_all(table[0], columns), is_table, agree / len(preview), separator == usual
 
     declared = _DECLARED.fullmatch(next(iter(lines()), ""))
     dialect = _dialect(declared[1] if declared else max(SEPARATORS, key=fit))
-    if dialect["delimiter"] == "\t":  # many programs write these without any quoting
-        try:
-            deque(cells(lines(), dialect), maxlen=0)
-        except ValueError:
-            dialect["quoting"] = csv.QUOTE_NONE
+    if dialect["delimiter"] == "\t" and not _is_quoted(lines, dialect):
+        dialect["quoting"] = csv.QUOTE_NONE
     return dialect
+
+
+def _is_quoted(lines: Lines, dialect: dict[str, Any]) -> bool:
+    """Many programs write tab-separated files in which a quotation mark is just text."""
+    try:
+        spanning = [n for n, found in cells(lines(), dialect) if any("\n" in c for c in found)]
+    except ValueError:
+        return False
+    tabs = {line.count("\t") for line in lines() if line.strip()} if spanning else {0}
+    if len(tabs) == 1 and tabs != {0}:
+        raise ValueError(
+            f"the quotation mark in line {spanning[0]} may open a text of several lines, or each "
+            "of those may be a row. Save the table as CSV or JSON Lines"
+        )
+    return True
 
 
 def cells(lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[grid.Line]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice, tee
 
 from coregate.spelling import fold
 
@@ -21,13 +21,16 @@ def names_all(line: Line, columns: Collection[str]) -> bool:
 
 
 def header_place(preview: Sequence[Line], columns: Collection[str]) -> int:
-    """The first line that names all `columns`, or else the first that is no title.
+    """The first line that names all `columns`, or a label column, or else that is no title.
 
     A title is narrower than the table: at most half as wide, or set off by a blank line.
     """
     for place, line in enumerate(preview):
         if names_all(line, columns):
             return place
+    labelled = [place for place, line in enumerate(preview) if names_all(line, ["label"])]
+    if len(labelled) == 1 and labelled[0] <= 3:  # most tables have it, and hardly any title
+        return labelled[0]
     filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in preview]
     margin = min(places[0] for places in filled)
     widths = [places[-1] + 1 - margin for places in filled]
@@ -47,19 +50,23 @@ def records(
 
     With `pad`, a line may end early, as a spreadsheet's do.
     """
-    filled = filter(is_filled, lines)
-    if not (preview := list(islice(filled, PREVIEW))):
+    ahead, lines = tee(lines)
+    if not (preview := list(islice(filter(is_filled, ahead), PREVIEW))):
         return
-    place = header_place(preview, columns)
-    header = [cell.strip() for cell in preview[place][1]]
+    del ahead  # or it would keep every later line
+    start, header = preview[header_place(preview, columns)]
+    header = [cell.strip() for cell in header]
     named = {i: name for i, name in enumerate(header) if name}
     if len(set(named.values())) < len(named):
         raise ValueError(f"the header {header} names a column twice")
     width = max(named) + 1
-    for number, cells in chain(preview[place + 1 :], filled):
+    for number, cells in lines:
+        empty_text = cells == [""] and len(header) == 1 and not pad  # written as a pair of quotes
+        if number <= start or not (empty_text or is_filled((number, cells))):
+            continue
         if pad:
             cells = cells[:width] + [""] * (width - len(cells))
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+        if len(cells) < width or any(cell.strip() for cell in cells[len(header) :]):
             raise ValueError(
                 f"line {number} has {len(cells)} cells, and the header {width}: {header[:width]}. "
                 "Put quotation marks around a text that holds the separator, and remove any line "

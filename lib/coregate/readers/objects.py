@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 
-def objects(lines: Callable[[], Iterable[str]]) -> Iterator[dict[str, Any]]:
+def objects(lines: Callable[[], Iterable[str]], named_as_lines: bool) -> Iterator[dict[str, Any]]:
     """One object on each line, or one document that holds the rows."""
     start = list(islice(filter(str.strip, lines()), 2))
-    one_per_line = len(start) == 2 and start[0].lstrip()[0] == "{" and start[0].rstrip()[-1] == "}"
-    if one_per_line:
+    whole_object = start and start[0].lstrip()[0] == "{" and start[0].rstrip()[-1] == "}"
+    if whole_object and (named_as_lines or len(start) > 1):
         rows: Any = (_parse(line, n) for n, line in enumerate(lines(), 1) if line.strip())
     else:
         rows = _rows_of(_parse("".join(lines()), 1)) if start else []

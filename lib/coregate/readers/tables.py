@@ -15,6 +15,7 @@ from coregate.readers import binary, delimited, grid, limits
 from coregate.readers.objects import objects
 from coregate.readers.text import find_encoding, lines
 from coregate.readers.text import open_text as open_text
+from coregate.spelling import whole_characters
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 FORMATS = (*_SEPARATORS, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
@@ -65,6 +66,7 @@ class Table:
                 for column, value in row.items():
                     if isinstance(value, str):
                         limits.check_length(len(value), f"row {number}'s {column!r}")
+                        row[column] = whole_characters(value)
                 yield row
 
     def _rows(self) -> Iterator[dict[str, Any]]:
@@ -76,7 +78,7 @@ class Table:
         if self.format in _SEPARATORS:
             cells = delimited.cells(self._lines(), self._dialect)
             return grid.records(cells, self.columns, pad=False)
-        return objects(self._lines)
+        return objects(self._lines, self.format != ".json")
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -95,6 +97,11 @@ def read_table(
 ) -> list[dict[str, Any]]:
     """All rows of a file. The arguments are those of `Table`."""
     return list(Table(path, columns, encoding=encoding, sheet=sheet))
+
+
+def stem_of(path: Path) -> str:
+    """A table's name without its format's ending: "Rows.2025" for "Rows.2025.CSV.gz"."""
+    return Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem
 
 
 def format_of(path: Path) -> str:

@@ -6,9 +6,11 @@ kept is the weights, the optimizer's moments, the best weights so far and the hi
 
 import hashlib
 import json
+import os
 import time
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +71,7 @@ class Checkpoint:
     @torch.no_grad()
     def restore(self, optimizer: torch.optim.Optimizer, best: BestWeights) -> list[dict[str, Any]]:
         """Put the saved state back, if there is one, and return its history."""
-        if not self.path.exists():
+        if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises for a closed folder)
             return []
         try:
             with safe_open(self.path, "pt") as file:
@@ -87,8 +89,8 @@ class Checkpoint:
 
     def remove(self) -> None:
         """Delete the file, and any that a process was killed in the middle of."""
-        for path in (self.path, *self.path.parent.glob(f".{self.path.name}.*.tmp")):
-            if path.exists():
+        with suppress(OSError):
+            for path in (self.path, *self.path.parent.glob(f".{self.path.name}.*.tmp")):
                 path.unlink(missing_ok=True)
 
     def _restore(
