@@ -9,7 +9,7 @@ from coregate import PromptClassifier, Settings, Split, few_shot
 from coregate.experiments import igate_settings
 from coregate.metrics import classification_metrics
 from coregate.paths import project_root
-from coregate.runs import RECIPE, Run, RunStore
+from coregate.runs import RECIPE, Osgr, Run, RunStore
 from coregate.settings import DEFAULT_EPOCHS, DEFAULT_RATES, IGATE_RATE
 
 # Four steps on DistilGPT-2 under recipe 1. If they move, raise RECIPE or undo the change.
@@ -84,7 +84,10 @@ def test_every_committed_run_is_found_by_its_key_and_scores_as_stored():
     runs = [r for r in store if r.kind == "run" and not r.data["name"].startswith("sample")]
     assert runs
     for run in runs:
-        asked = Run(run.config["task"], run.settings, run.config["holdout"], split=run.split)
+        osgr = Osgr(**run.config["osgr"]) if "osgr" in run.config else None
+        asked = Run(
+            run.config["task"], run.settings, run.config["holdout"], split=run.split, osgr=osgr
+        )
         assert store.get(asked) == run
         scores = classification_metrics(run.predictions, run.labels, len(run.data["classes"]))
         assert scores.items() <= run.metrics.items()

@@ -1,9 +1,8 @@
 """The public face: rows -> template -> token ids and slots -> backbone -> label-word scores."""
 
-import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,14 +14,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from tqdm import tqdm
 
-from coregate.checks import number_within, whole_number
+from coregate.checks import whole_number
 from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
-from coregate.data.rows import Row, Rows, as_rows, in_chunks, source, texts
+from coregate.data.rows import Row, Rows, as_rows
+from coregate.data.stream import ExampleStream
 from coregate.display import SequenceView
 from coregate.export import adapter
 from coregate.export import folder as saved
-from coregate.files import check_writable
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import (
     fingerprint,
@@ -195,7 +194,9 @@ class PromptClassifier:
             )
         )
         work = [[e.ids, e.label] for e in examples + self.encoder.encode(dev_rows, labelled=True)]
-        checkpoint = self._checkpoint(checkpoint_dir, checkpoint_seconds, [work, batches])
+        run = [settings.to_json(defaults=False), fingerprint(self.backbone), work, batches]
+        key = resume.run_key(run, self._added_parameters())
+        checkpoint = resume.Checkpoint(checkpoint_dir, key, checkpoint_seconds)
         network, self.batches = self.network, batches
         with network.dropout(settings.train_backbone):
             self.history = loop.train(
@@ -270,25 +271,11 @@ class PromptClassifier:
         own copy of the prompt. `gate_values` replaces the rows' own: one for all, one for each
         channel, or (rows, D).
         """
-        shown, columns = self._demonstrations(demonstrations), self.encoder.template.columns
-        readable, total, cut = source(rows, columns), 0, 0
-        for first, chunk in in_chunks(readable):  # so that a bad last row wastes no scoring
-            for column in columns:
-                texts(chunk, column, first)
-            total += len(chunk)
-        gates = None if gate_values is None else self._given_gates(gate_values, total)
-        self.encoder.check_follows([], shown)
-
-        def examples() -> Iterator[Example]:
-            nonlocal cut
-            for first, chunk in in_chunks(readable):
-                encoded = self.encoder.encode(chunk, first=first)
-                self.encoder.check_follows(encoded, shown)
-                cut += sum(example.truncated for example in encoded)
-                yield from encoded
-
-        scores = self.network.scores(self._with_bar(examples(), total), gates, shown)
-        self._warn_of_cuts(cut, total)
+        shown = self._demonstrations(demonstrations)
+        examples = ExampleStream(rows, self.encoder, shown)
+        gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
+        scores = self.network.scores(self._with_bar(examples), gates, shown)
+        self._warn_of_cuts(examples.truncated, len(examples))
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         probabilities = scores.view(-1, len(self.labels)).double().softmax(1).numpy()
         return pd.DataFrame(probabilities, index=index, columns=self.labels)
@@ -354,24 +341,11 @@ class PromptClassifier:
         labels: list[Any] = [example.label for example in examples]
 
         def score() -> float:
-            predicted = self.network.scores(self._with_bar(examples)).view(-1, classes).argmax(1)
+            predicted = self.network.scores(examples).view(-1, classes).argmax(1)
             return classification_metrics(predicted.tolist(), labels, classes)[settings.dev_metric]
 
         every = settings.eval_every or -(-training_rows // settings.batch_size)
         return loop.Validation(f"dev_{settings.dev_metric}", score, every, settings.patience)
-
-    def _checkpoint(
-        self, folder: str | os.PathLike[str] | None, seconds: float, work: object
-    ) -> resume.Checkpoint:
-        seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
-        place = resume.default_folder() if folder is None else Path(folder).expanduser()
-        if folder is not None:
-            check_writable(place, "checkpoints", "checkpoint_dir")
-        settings = self.settings.to_json(defaults=False)
-        description = [settings, fingerprint(self.backbone), work]
-        return resume.Checkpoint(
-            place, resume.run_key(description, self._added_parameters()), seconds
-        )
 
     def _added_parameters(self) -> list[Tensor]:
         return [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
@@ -402,9 +376,9 @@ class PromptClassifier:
             ) from error
         return gates
 
-    def _with_bar(self, examples: Iterable[Example], total: int | None = None) -> Iterable[Example]:
+    def _with_bar(self, examples: Iterable[Example]) -> Iterable[Example]:
         hidden = not self.progress
-        return tqdm(examples, "Predicting", total, unit="row", leave=False, delay=2, disable=hidden)
+        return tqdm(examples, "Predicting", unit="row", leave=False, delay=2, disable=hidden)
 
     def _listed(self, rows: Rows) -> list[Row]:
         return as_rows(rows, self.encoder.template.columns)

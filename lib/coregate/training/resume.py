@@ -6,6 +6,7 @@ kept is the weights, the optimizer's moments, the best weights so far and the hi
 
 import hashlib
 import json
+import math
 import os
 import time
 import warnings
@@ -20,7 +21,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from coregate.files import replacing
+from coregate.checks import number_within
+from coregate.files import check_writable, replacing
 from coregate.training.checkpoint import BestWeights
 
 FORMAT = 1
@@ -43,9 +45,12 @@ def run_key(description: Any, weights: Iterable[Tensor]) -> str:
 class Checkpoint:
     """One file, written anew once `seconds` have passed since the last time."""
 
-    def __init__(self, folder: Path, key: str, seconds: float) -> None:
-        self.path = folder / f"{key}.safetensors"
-        self.seconds = seconds
+    def __init__(self, folder: str | os.PathLike[str] | None, key: str, seconds: float) -> None:
+        place = default_folder() if folder is None else Path(folder).expanduser()
+        if folder is not None:
+            check_writable(place, "checkpoints", "checkpoint_dir")
+        self.path = place / f"{key}.safetensors"
+        self.seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
         self.resumed_at = 0  # the steps that an earlier process had taken
         self._written = time.monotonic()
 
