@@ -1,5 +1,6 @@
 """Each notebook under papermill, and the means by which nbval can fail."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,21 +13,32 @@ import pandas as pd
 import papermill
 import pytest
 
+from coregate import PromptClassifier, read_table
 from coregate.experiments.experiment import COMMON
 from coregate.runs import RunStore
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+YOUR_DATA = ROOT / "notebooks" / "your_data.ipynb"
 # For each notebook that trains: the runs of its quick grid, and of its paper grid.
 GRIDS = {
     "table1_main": (12, 948),
     "table4_similarity": (10, 150),
+    "table2_ablation": (8, 240),
+    "table3_osgr": (2, 120),
+    "figure2_sequence_size": (8, 948),
+    "figure3_few_shot": (2, 60),
+    "table6_learning_rates": (12, 1160),
+    "appendix_a_objective": (1, 1),
     "igate_table2_main": (6, 2270),
+    "igate_table1_patterns": (5, 60),
+    "igate_table3_nli": (4, 180),
+    "igate_figure4_prompt_length": (4, 450),
     "igate_table4_ablation": (5, 75),
     "igate_figure2_gate_weights": (1, 30),
     "igate_figure3_cosine": (1, 30),
 }
-WITHOUT_RUNS = {"igate_figure1_method", "igate_table5_datasets"}
+WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets", "your_data"}
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -64,12 +76,14 @@ def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
     assert "the scores mean nothing more" in printed
     if "method" in table:
         table = table[~table["method"].str.contains("Majority|best")]
-    if "table" in notebook.stem:
+    if "accuracy" in table:
         recorded = np.mean([run.metrics["accuracy"] for run in runs])
         assert table["accuracy"].mean() == pytest.approx(recorded, abs=1e-3)
 
 
-@each_notebook
+@pytest.mark.parametrize(
+    "notebook", [n for n in NOTEBOOKS if n != YOUR_DATA], ids=lambda path: path.stem
+)
 def test_the_default_rebuilds_the_committed_tables_without_data(notebook, tmp_path):
     printed, errors = execute(notebook, tmp_path, runs_dir=None)
     assert not errors
@@ -81,10 +95,65 @@ def test_the_default_rebuilds_the_committed_tables_without_data(notebook, tmp_pa
         pd.testing.assert_frame_equal(rebuilt, pd.read_csv(path), atol=1e-3)
 
 
+def test_your_data_learns_its_sample_as_stored(tmp_path):
+    assert not execute(YOUR_DATA, tmp_path, seeds="1")[1]
+    found, stored = (
+        pd.read_csv(root / "figures/cpu/your_data.csv", index_col="arm")
+        for root in (tmp_path, ROOT)
+    )
+    for arm in ("P-tuning", "CoRe"):
+        first_seed = json.loads(stored.loc[arm, "test_accuracy_by_seed"])[0]
+        assert found.loc[arm, "test_accuracy"] == pytest.approx(first_seed, abs=9)  # two test rows
+    assert found.loc["P-tuning", "test_accuracy"] > 2 * found.loc["majority class", "test_accuracy"]
+
+
+def test_your_data_takes_a_users_files_and_keeps_their_text_as_text(tmp_path):
+    labels = ["NA", "$\\oops$", "=<b>"]
+    lines = [
+        f"{i};<mask> <|endoftext|> {{x}} <script>é {i};a reply {i};{labels[i % 3]}"
+        for i in range(15)
+    ]
+    content = "\r\n".join(
+        ["My export", "", "Id; Question ;answer;LABEL", *lines, "15;no label;here;"]
+    )
+    (tmp_path / "mine.csv").write_bytes(content.encode("cp1252"))
+    new = [
+        {"question": "=1+1", "Answer": "b", "prediction": "01"},
+        {"question": "c", "Answer": "d", "prediction": "x"},
+    ]
+    pd.DataFrame(new).to_csv(tmp_path / "new.csv.gz", index=False)
+
+    options = {"file": "mine.csv", "predict_file": "new.csv.gz", "output_dir": "out", "seeds": "1"}
+    printed, errors = execute(YOUR_DATA, tmp_path, profile="quick", method="igate", **options)
+    assert not errors
+    assert "['Question', 'answer'], and the labels in 'LABEL'" in printed
+    assert "lack of a text or a label: 1 of 16 rows" in printed
+    outputs = [
+        o for c in nbformat.read(tmp_path / "out.ipynb", 4).cells for o in c.get("outputs", [])
+    ]
+    html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    assert "&lt;script&gt;é" in html and "<script>" not in html and "=<b>" not in html
+
+    written = read_table(tmp_path / "out" / "new_predictions.csv")
+    assert [(row["question"], row["prediction"]) for row in written] == [
+        ("'=1+1", "01"),
+        ("c", "x"),
+    ]
+    expected = PromptClassifier.load(tmp_path / "out" / "model").predict(new)
+    assert [row["new prediction"].removeprefix("'") for row in written] == expected
+
+
+def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
+    (tmp_path / "new.csv").write_text("subject\nhello\n")
+    printed, (error,) = execute(YOUR_DATA, tmp_path, profile="quick", predict_file="new.csv")
+    assert re.match("ValueError: .*has no column 'message'", error)
+    assert "runs of" not in printed
+
+
 @pytest.mark.parametrize("name", GRIDS)
 def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
     printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
-    assert re.search(rf"{GRIDS[name][1]:,} runs to train.* GPU hours", printed)
+    assert re.search(rf"{GRIDS[name][1]:,} runs? to train.* GPU hours", printed)
     assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
 
 
@@ -105,7 +174,9 @@ def test_a_typo_stops_the_notebook_in_its_setup(name, tmp_path, parameters, mess
 
 @each_notebook
 def test_papermill_recognizes_every_parameter(notebook):
-    (cell,) = [c for c in nbformat.read(notebook, 4).cells if c.metadata.get("tags")]
+    (cell,) = [
+        c for c in nbformat.read(notebook, 4).cells if "parameters" in c.metadata.get("tags", ())
+    ]
     assigned = re.findall(r"^(\w+) =", cell.source, re.MULTILINE)
     assert list(papermill.inspect_notebook(str(notebook))) == assigned
     assert set(COMMON) <= set(assigned)
@@ -118,7 +189,9 @@ def test_papermill_recognizes_every_parameter(notebook):
 def test_nbval_has_every_stored_output_to_compare(notebook):
     cells = [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert not any("nbval" in str(cell.metadata) + cell.source.lower() for cell in cells)
+    exempt = [cell.id for cell in cells if "nbval" in str(cell.metadata) + cell.source.lower()]
+    # These show freshly trained scores, which the test of its default compares within a tolerance.
+    assert exempt == (["train", "compare", "best", "conclusion"] if notebook == YOUR_DATA else [])
 
 
 def test_nbval_fails_when_a_stored_score_is_altered(tmp_path):

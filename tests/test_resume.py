@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -154,3 +155,20 @@ def test_a_sweep_resumes_a_run(make, rows, sample, tmp_path, monkeypatch, method
 def test_a_cache_that_cannot_be_used_does_not_stop_a_run(make, rows, tmp_path, monkeypatch):
     monkeypatch.setattr("coregate.training.resume.default_folder", lambda: tmp_path / ("x" * 300))
     assert len(make(steps=1).fit(rows).history) == 1
+
+
+def test_a_slow_disk_gets_fewer_checkpoints(make, rows, tmp_path, monkeypatch):
+    clock, written = SimpleNamespace(now=0, monotonic=lambda: clock.now), []
+
+    def take_a_minute(tensors, path, metadata):
+        written.append(len(json.loads(metadata["state"])["history"]))
+        clock.now += 60
+        path.touch()
+
+    def step(_):
+        clock.now += 200
+
+    monkeypatch.setattr("coregate.training.resume.time", clock)
+    monkeypatch.setattr("coregate.training.resume.save_file", take_a_minute)
+    make(steps=9).fit(rows, checkpoint_dir=tmp_path, on_step=step)
+    assert written == [2, 8]  # after 300 seconds, and then after 20 times 60

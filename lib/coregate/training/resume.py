@@ -27,6 +27,7 @@ from coregate.training.checkpoint import BestWeights
 
 FORMAT = 1
 CHECKPOINT_SECONDS = 300
+_WORK_PER_WRITE = 20  # on a slow disk, a large model's checkpoints come less often
 
 
 def default_folder() -> Path:
@@ -52,13 +53,13 @@ class Checkpoint:
         self.path = place / f"{key}.safetensors"
         self.seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
         self.resumed_at = 0  # the steps that an earlier process had taken
-        self._written = time.monotonic()
+        self._due = time.monotonic() + self.seconds
 
     def save_if_due(
         self, optimizer: torch.optim.Optimizer, best: BestWeights, history: list[dict[str, Any]]
     ) -> None:
         """Write the state. A failure is no reason to stop the training, so it only warns."""
-        if time.monotonic() - self._written < self.seconds:
+        if (start := time.monotonic()) < self._due:
             return
         tensors = {f"weights.{i}": _on_cpu(p) for i, p in enumerate(best.parameters)}
         tensors |= {f"best.{i}": kept for i, kept in enumerate(best.kept())}
@@ -71,7 +72,9 @@ class Checkpoint:
                 save_file(tensors, temporary, metadata)
         except (OSError, SafetensorError) as error:
             warnings.warn(f"Cannot write the checkpoint {self.path}: {error}", stacklevel=2)
-        self._written = time.monotonic()
+        if self.seconds:
+            now = time.monotonic()
+            self._due = now + max(self.seconds, _WORK_PER_WRITE * (now - start))
 
     @torch.no_grad()
     def restore(self, optimizer: torch.optim.Optimizer, best: BestWeights) -> list[dict[str, Any]]:
