@@ -154,7 +154,7 @@ def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
 def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
     printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
     assert re.search(rf"{GRIDS[name][1]:,} runs? to train.* GPU hours", printed)
-    assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
+    assert re.match(r"ValueError: Cannot load (cb|mrpc|rte).*COREGATE_DATA", error)
 
 
 @pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
