@@ -21,7 +21,7 @@ def test_init_overwrites_nothing_unasked(tmp_path, capsys):
 
     cli.main(["init", str(tmp_path)])
     assert edited.read_text() == "mine" and deleted.exists()
-    assert f"--overwrite replaces them:\n  {edited}\n" in capsys.readouterr().out
+    assert f"  {edited}\n" in capsys.readouterr().out.partition("--overwrite replaces them")[2]
     cli.main(["init", str(tmp_path), "--overwrite"])
     assert edited.read_bytes() == original
 
