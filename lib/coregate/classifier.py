@@ -179,8 +179,8 @@ class PromptClassifier:
         rows = self._listed(train)
         examples = self._training_examples(rows, "train")
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
-        dev_rows = [] if dev is None else self._listed(dev)
-        validation = None if dev is None else self._validation(dev_rows, len(rows))
+        dev_examples = [] if dev is None else self._training_examples(self._listed(dev), "dev")
+        validation = None if dev is None else self._validation(dev_examples, len(rows))
 
         embeddings = None
         if settings.sampling != "standard":
@@ -193,7 +193,7 @@ class PromptClassifier:
                 len(rows), settings.batch_size, steps, settings.seed, settings.sampling, embeddings
             )
         )
-        work = [[e.ids, e.label] for e in examples + self.encoder.encode(dev_rows, labelled=True)]
+        work = [[e.ids, e.label] for e in examples + dev_examples]
         run = [settings.to_json(defaults=False), fingerprint(self.backbone), work, batches]
         key = resume.run_key(run, self._added_parameters())
         checkpoint = resume.Checkpoint(checkpoint_dir, key, checkpoint_seconds)
@@ -335,9 +335,8 @@ class PromptClassifier:
             self.prompt, self.gate, head, encoder.placeholder, self.precision, self.token_budget
         )
 
-    def _validation(self, rows: Sequence[Row], training_rows: int) -> loop.Validation:
+    def _validation(self, examples: Sequence[Example], training_rows: int) -> loop.Validation:
         settings, classes = self.settings, len(self.labels)
-        examples = self._training_examples(rows, "dev")
         labels: list[Any] = [example.label for example in examples]
 
         def score() -> float:

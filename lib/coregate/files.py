@@ -1,5 +1,6 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and telling whether it has changed."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -29,6 +30,12 @@ def settle(path: Path) -> None:
     usual.unlink()
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def sha256(path: Path) -> str:
+    """The digest of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_writable(folder: Path, what: str, parameter: str) -> None:

@@ -105,13 +105,13 @@ class Experiment:
 
         The notebook's `overrides` apply first, so that `changes` can vary the same settings.
         """
-        if changes.keys() & {"epochs", "steps"}:
-            changes = {"epochs": None, "steps": None} | changes
         seeds = self.seeds or range(seed_count(self.profile, model, task))
-        arm = (self.profile, model, task, prompt, sequence_size)
+        arm, values = (
+            (self.profile, model, task, prompt, sequence_size),
+            self._with_overrides(changes),
+        )
         return [
-            Run(task, core_settings(*arm, sampling=sampling, seed=seed, **self.overrides | changes))
-            for seed in seeds
+            Run(task, core_settings(*arm, sampling=sampling, seed=seed, **values)) for seed in seeds
         ]
 
     def sweep(self, jobs: Sequence[Job]) -> list[Record]:
@@ -130,3 +130,9 @@ class Experiment:
     def save(self, figure: Figure, table: pd.DataFrame, suffix: str = "") -> None:
         """Write `<figures_dir>/<profile>/<name><suffix>` as PDF, PNG and CSV."""
         save_figure(figure, table, self.figures_dir / self.profile / f"{self.name}{suffix}")
+
+    def _with_overrides(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """`overrides`, then `changes`. A length among those replaces one in either unit."""
+        if changes.keys() & {"epochs", "steps"}:
+            changes = {"epochs": None, "steps": None} | changes
+        return self.overrides | changes

@@ -49,9 +49,7 @@ class FewShotExperiment(Experiment):
         run's seed is 1000 times its split's plus its repeat: were the splits to share their initial
         weights, an interval over splits would miss that source of variation.
         """
-        if changes.keys() & {"epochs", "steps"}:
-            changes = {"epochs": None, "steps": None} | changes
-        arm, values = (self.profile, self.model, task, method), self.overrides | changes
+        arm, values = (self.profile, self.model, task, method), self._with_overrides(changes)
         return [
             Run(task, igate_settings(*arm, seed=1000 * each.seed + repeat, **values), split=each)
             for each in ([split] if split else self.splits)

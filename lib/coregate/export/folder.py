@@ -4,7 +4,6 @@ Each save writes its weights into a subfolder of a new name, and then replaces t
 points to it. That one rename is the whole change, so the folder always holds one complete model.
 """
 
-import hashlib
 import json
 import re
 import shutil
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from coregate.files import check_writable, replacing, settle
+from coregate.files import check_writable, replacing, settle, sha256
 from coregate.models.backbone import fingerprint
 from coregate.quiet import quiet_loading
 from coregate.settings import Settings
@@ -60,7 +59,7 @@ def save(model: "PromptClassifier", folder: Path) -> None:
                 "fingerprint": fingerprint(model.backbone),
             },
             "weights": weights.name,
-            "sha256": {name: _sha256(weights / name) for name in _files(weights)},
+            "sha256": {name: sha256(weights / name) for name in _files(weights)},
             "history": model.history,
         }
         text = json.dumps(manifest, indent=1, default=str) + "\n"
@@ -152,7 +151,7 @@ def _verified_weights(folder: Path, manifest: dict[str, Any]) -> Path:
     weights = folder / manifest["weights"]
     present = _files(weights)
     for name, expected in manifest["sha256"].items():
-        if name not in present or _sha256(weights / name) != expected:
+        if name not in present or sha256(weights / name) != expected:
             state = "has changed" if name in present else "is missing"
             raise ValueError(f"{weights.name}/{name} {state}")
     if manifest["backbone"]["included"] and not any(
@@ -165,11 +164,6 @@ def _verified_weights(folder: Path, manifest: dict[str, Any]) -> Path:
 
 def _files(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _damaged(folder: Path, error: Exception) -> ValueError:

@@ -1,6 +1,5 @@
 """A training run: what is checked before it, and what its record keeps."""
 
-import hashlib
 import time
 import warnings
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from coregate.data.fewshot import with_variants
 from coregate.data.rows import Row
 from coregate.data.tasks import Task
 from coregate.data.template import Template
+from coregate.files import sha256
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import hub_commit, inspect_model
 from coregate.runs.jobs import Advance, Job, describe, digest
@@ -198,8 +198,7 @@ def model_revision(name: str) -> str | None:
 
 @cache
 def _file_digest(path: Path, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256(path)
 
 
 _inspect = cache(inspect_model)
