@@ -127,14 +127,6 @@ def test_the_token_budget_does_not_change_the_gradient(make, rows, prompt, budge
     assert relative_error(gradient(split), gradient(whole)) < 1e-4
 
 
-@pytest.mark.parametrize("prompt", PROMPTS)
-def test_gradient_checkpointing_is_refused(make, rows, prompt):
-    model = make(prompt)
-    model.backbone.activation_checkpointing_enable()
-    with pytest.raises(ValueError, match=r"checkpointing.*token_budget"):
-        model.backward(rows)
-
-
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_backbone_remains_a_stock_model(make, tiny, rows, architecture):
     model = make("prefix", architecture)
@@ -144,17 +136,3 @@ def test_the_backbone_remains_a_stock_model(make, tiny, rows, architecture):
     stock = AutoModelForCausalLM.from_pretrained(tiny[architecture])
     found, expected = (m(ids, attention_mask=mask).logits[:, 3:] for m in (model.backbone, stock))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("prompt", PROMPTS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_cuda_equals_the_cpu(make, rows, architecture, prompt):
-    options = {"label_words": PHRASES, "sequence_size": 2, "steps": 2}
-    cpu, cuda = (make(prompt, architecture, device=d, **options) for d in ("cpu", "cuda"))
-    assert cuda.backward(rows) == pytest.approx(cpu.backward(rows), rel=1e-3)
-    assert relative_error(gradient(cuda), gradient(cpu)) < 1e-2
-    np.testing.assert_allclose(cuda.predict_proba(rows), cpu.predict_proba(rows), atol=1e-3)
-    half = make(prompt, architecture, device="cuda", precision="bf16", **options).fit(rows)
-    assert half.history[0]["loss"] == pytest.approx(cpu.fit(rows).history[0]["loss"], rel=0.02)

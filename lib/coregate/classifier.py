@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ from coregate.models.backbone import (
     resolve_device,
     resolve_precision,
 )
+from coregate.models.budget import starting_budget, within_memory
 from coregate.models.causal import CausalHead
 from coregate.models.gate import build_gate
 from coregate.models.masked import Dart, MaskedHead
@@ -42,11 +43,7 @@ from coregate.settings import MASKED_DEFAULTS, Settings
 from coregate.spelling import alike
 from coregate.training import loop, resume
 
-# Tokens in one forward pass: enough to keep the matrix products at full rate, and no more. A
-# trained backbone gets more, since each further pass writes a gradient for all of its weights.
-CPU_TOKEN_BUDGET = 512
-CPU_FINE_TUNING_BUDGET = 1024
-GPU_TOKEN_BUDGET = 4096
+T = TypeVar("T")
 
 
 class PromptClassifier:
@@ -86,8 +83,11 @@ class PromptClassifier:
         precision: "fp32", "bf16", or "auto" for bf16 where the hardware has it.
         device: A torch device, or "auto" for CUDA where there is one.
         revision: The branch, tag or commit of a hub model; by default its latest.
-        token_budget: Tokens in one forward pass. It sets the memory used; of the result it moves
-            only rounding and which units dropout drops.
+        token_budget: Tokens in one forward pass; by default what suits the device and its free
+            memory. It is halved whenever the memory runs out. Of the result it moves only rounding
+            and which units dropout drops.
+        gradient_checkpointing: Whether to save memory by computing each block again in the backward
+            pass. It is switched on if a single sequence does not fit without it.
         progress: Whether to show progress bars.
 
     `rows`, `train` and `dev` are each a list of dicts, a DataFrame, a `datasets.Dataset` or the
@@ -125,6 +125,7 @@ class PromptClassifier:
         device: str | torch.device = "auto",
         revision: str | None = None,
         token_budget: int | None = None,
+        gradient_checkpointing: bool = False,
         progress: bool = True,
     ) -> None:
         arguments = locals()
@@ -134,10 +135,13 @@ class PromptClassifier:
         self.labels = list(settings.label_words)
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
-        if token_budget is None:
-            on_cpu = CPU_FINE_TUNING_BUDGET if settings.train_backbone else CPU_TOKEN_BUDGET
-            token_budget = on_cpu if self.device.type == "cpu" else GPU_TOKEN_BUDGET
-        self.token_budget = whole_number("token_budget", token_budget)
+        if token_budget is not None:
+            token_budget = whole_number("token_budget", token_budget)
+        if not isinstance(gradient_checkpointing, bool):
+            raise ValueError(
+                f"gradient_checkpointing must be True or False, not {gradient_checkpointing!r}."
+            )
+        self.gradient_checkpointing = gradient_checkpointing
         self.progress = progress
         self.history: list[dict[str, Any]] = []
         self.batches: list[list[int]] = []
@@ -155,6 +159,7 @@ class PromptClassifier:
         slots, copied = self.encoder.prefix_length or self.encoder.slots, self.encoder.copied
         self.prompt = build_prompt(prompt, slots, copied, self.backbone, settings.seed)
         self.gate = build_gate(gate, config.hidden_size, settings.seed, self.device)
+        self.token_budget = token_budget or starting_budget(self.backbone, gradient_checkpointing)
 
     def fit(
         self,
@@ -197,11 +202,11 @@ class PromptClassifier:
         run = [settings.to_json(defaults=False), fingerprint(self.backbone), work, batches]
         key = resume.run_key(run, self._added_parameters())
         checkpoint = resume.Checkpoint(checkpoint_dir, key, checkpoint_seconds)
-        network, self.batches = self.network, batches
-        with network.dropout(settings.train_backbone):
+        self.batches = batches
+        with self.network.dropout(settings.train_backbone):
             self.history = loop.train(
                 self.optimizer(),
-                lambda batch: network.backward([examples[i] for i in batch]),
+                lambda batch: self._backward([examples[i] for i in batch]),
                 batches,
                 seed=settings.seed,
                 validation=validation,
@@ -223,14 +228,14 @@ class PromptClassifier:
         examples = self._training_examples(self._listed(rows), "rows")
         for group in in_groups(examples, self.settings.sequence_size):
             self.encoder.check_fits(group, len(group))
-        return self.network.backward(examples)
+        return self._backward(examples)
 
     def loss(self, rows: Rows) -> float:
         """The mean loss of the rows' labels, with each row read alone and dropout off."""
         examples = self._encode(self._listed(rows), labelled=True)
         if not examples:
             raise ValueError("There are no rows to take the loss of.")
-        scores = self.network.scores(examples).view(len(examples), -1).double()
+        scores = self._scores(examples).view(len(examples), -1).double()
         if self.encoder.masked:  # its loss is among the label words alone
             scores = scores.log_softmax(1)
         return -scores[range(len(examples)), [e.label for e in examples]].mean().item()
@@ -274,7 +279,7 @@ class PromptClassifier:
         shown = self._demonstrations(demonstrations)
         examples = ExampleStream(rows, self.encoder, shown)
         gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
-        scores = self.network.scores(self._with_bar(examples), gates, shown)
+        scores = self._within_memory(lambda net: net.scores(self._with_bar(examples), gates, shown))
         self._warn_of_cuts(examples.truncated, len(examples))
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         probabilities = scores.view(-1, len(self.labels)).double().softmax(1).numpy()
@@ -283,7 +288,8 @@ class PromptClassifier:
     def gate_values(self, rows: Rows) -> np.ndarray:
         """The weight that the gate gives each channel of each row's prompt: (rows, D)."""
         self._need_gate()
-        return self.network.gate_values(self._with_bar(self._encode(self._listed(rows)))).numpy()
+        examples = self._encode(self._listed(rows))
+        return self._within_memory(lambda net: net.gate_values(self._with_bar(examples))).numpy()
 
     def show(self, rows: Rows) -> SequenceView:
         """The sequences that these rows make: packed, if they have labels, as in training."""
@@ -331,19 +337,30 @@ class PromptClassifier:
         else:
             sizes = encoder.prefix_length, settings.sequence_size
             head = CausalHead(self.backbone, encoder.answers, *sizes, settings.objective)
-        return Network(
-            self.prompt, self.gate, head, encoder.placeholder, self.precision, self.token_budget
-        )
+        memory = self.token_budget, self.gradient_checkpointing
+        return Network(self.prompt, self.gate, head, encoder.placeholder, self.precision, *memory)
+
+    def _backward(self, examples: Sequence[Example]) -> float:
+        return self._within_memory(lambda network: network.backward(examples), training=True)
+
+    def _scores(self, examples: Sequence[Example]) -> Tensor:
+        return self._within_memory(lambda network: network.scores(examples))
+
+    def _within_memory(self, work: Callable[[Network], T], *, training: bool = False) -> T:
+        result, fitting = within_memory(self.network, work, training=training)
+        self.token_budget = fitting.token_budget
+        self.gradient_checkpointing = fitting.gradient_checkpointing
+        return result
 
     def _validation(self, examples: Sequence[Example], training_rows: int) -> loop.Validation:
         settings, classes = self.settings, len(self.labels)
         labels: list[Any] = [example.label for example in examples]
 
         def score() -> float:
-            predicted = self.network.scores(examples).view(-1, classes).argmax(1)
+            predicted = self._scores(examples).view(-1, classes).argmax(1)
             return classification_metrics(predicted.tolist(), labels, classes)[settings.dev_metric]
 
-        every = settings.eval_every or -(-training_rows // settings.batch_size)
+        every = settings.eval_every or settings.steps_per_epoch(training_rows)
         return loop.Validation(f"dev_{settings.dev_metric}", score, every, settings.patience)
 
     def _added_parameters(self) -> list[Tensor]:

@@ -156,7 +156,11 @@ class Settings:
 
     def steps_for(self, rows: int) -> int:
         """The number of optimizer steps on a training set of this size."""
-        return self.steps or (self.epochs or DEFAULT_EPOCHS) * -(-rows // self.batch_size)
+        return self.steps or (self.epochs or DEFAULT_EPOCHS) * self.steps_per_epoch(rows)
+
+    def steps_per_epoch(self, rows: int) -> int:
+        """The batches that `rows` make; the last may be short."""
+        return -(-rows // self.batch_size)
 
     def to_json(self, *, defaults: bool = True) -> dict[str, Any]:
         """The settings as JSON values, with or without those left at their default."""

@@ -5,17 +5,30 @@ treats tokens separately, so this function is the only place that knows where se
 also where a prefix's keys and values enter, and those of demonstrations that were read earlier.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 PACKED = "coregate_packed"
+
+
+@dataclass(frozen=True)
+class Padding:
+    """B blocks as one batch of at most Q tokens and K keys each, for a single call of attention."""
+
+    queries: Tensor  # (B, Q) each place's token; padding repeats token 0
+    keys: Tensor  # (B, K)
+    mask: Tensor | None  # (B, 1, Q or 1, K); None where causality alone hides the padding
+    tokens: Tensor  # (T,) each token's place among the B × Q
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,28 @@ class Layout:
     sources: Tensor | None  # each key's row in the bank; None if a block's keys are its own tokens
     masks: list[Tensor | None]  # (tokens, keys) for each block
     causal: bool  # whether a token sees only those before it, where a block has no mask
+    padding: Padding | None = None  # without it, the blocks are attended one after another
+
+    def padded(self, device: torch.device) -> Self:
+        """The same for a GPU, where a kernel for each block would cost more than padding does."""
+        queries, is_token = _side_by_side(self.lengths)
+        keys, is_key = _side_by_side(self.key_lengths)
+        mask = None if self.causal else is_key[:, None, None]
+        if self.sources is not None:
+            mask = torch.zeros(len(keys), 1, queries.shape[1], keys.shape[1], dtype=torch.bool)
+            mask[..., 0] = True  # a row of padding that saw nothing would give NaN
+            for block, own in zip(mask[:, 0], self.masks, strict=True):
+                assert own is not None
+                block[: own.shape[0], : own.shape[1]] = own
+        tokens = is_token.flatten().nonzero()[:, 0]
+        padding = Padding(
+            queries.to(device),
+            keys.to(device),
+            None if mask is None else mask.to(device),
+            tokens.to(device),
+        )
+        sources = None if self.sources is None else self.sources.to(device)
+        return replace(self, sources=sources, padding=padding)
 
 
 @dataclass
@@ -74,23 +109,47 @@ def packed_attention(
     if memory:
         memory.layers.setdefault(module, (k, v))
 
+    attend = partial(
+        scaled_dot_product_attention,
+        dropout_p=kwargs["dropout"],
+        scale=kwargs["scaling"],
+        enable_gqa=query.shape[1] != key.shape[1],
+    )
+    with torch.autocast(query.device.type, enabled=False):
+        if layout.padding:
+            output = _all_at_once(attend, q, k, v, layout.padding)
+        else:
+            output = _block_by_block(attend, q, k, v, layout)
+    return output.to(value.dtype)[None], None  # (1, T, H, W)
+
+
+def _block_by_block(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, layout: Layout
+) -> Tensor:
     outputs = []
     blocks = q.split(layout.lengths), k.split(layout.key_lengths), v.split(layout.key_lengths)
-    with torch.autocast(query.device.type, enabled=False):
-        for *qkv, mask in zip(*blocks, layout.masks, strict=True):
-            q_i, k_i, v_i = (x.transpose(0, 1)[None] for x in qkv)
-            output = scaled_dot_product_attention(
-                q_i,
-                k_i,
-                v_i,
-                attn_mask=mask,
-                is_causal=layout.causal and mask is None,
-                dropout_p=kwargs["dropout"],
-                scale=kwargs["scaling"],
-                enable_gqa=query.shape[1] != key.shape[1],
-            )
-            outputs.append(output.squeeze(0).transpose(0, 1))
-    return torch.cat(outputs).to(value.dtype)[None], None  # (1, T, H, W)
+    for *qkv, mask in zip(*blocks, layout.masks, strict=True):
+        heads_first = (x.transpose(0, 1)[None] for x in qkv)
+        output = attend(*heads_first, attn_mask=mask, is_causal=layout.causal and mask is None)
+        outputs.append(output.squeeze(0).transpose(0, 1))
+    return torch.cat(outputs)
+
+
+def _all_at_once(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, padding: Padding
+) -> Tensor:
+    heads_first = (
+        x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(1, 2)
+        for x, rows in ((q, padding.queries), (k, padding.keys), (v, padding.keys))
+    )
+    output = attend(*heads_first, attn_mask=padding.mask, is_causal=padding.mask is None)
+    return output.transpose(1, 2).flatten(0, 1).index_select(0, padding.tokens)
+
+
+def _side_by_side(lengths: list[int]) -> tuple[Tensor, Tensor]:
+    """The row numbers of blocks that lie end to end, one block to a line, and which are real."""
+    rows = pad_sequence(list(torch.arange(sum(lengths)).split(lengths)), batch_first=True)
+    return rows, torch.arange(rows.shape[1]) < torch.tensor(lengths)[:, None]
 
 
 def _bank(past: Tensor, tokens: Tensor, slots: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """Loading a language model for the packed forward pass."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,8 @@ from coregate.quiet import quiet_loading
 # sliding windows and logit scaling that the packed pass would silently leave out.
 CAUSAL = ("gpt2", "gptj", "llama")
 MASKED = ("roberta", "bert")
+
+_kept: ContextVar[dict[tuple[Any, ...], Any] | None] = ContextVar("backbone", default=None)
 
 
 def is_masked(config: Any) -> bool:
@@ -67,6 +72,16 @@ def inspect_model(name: str, revision: str | None = None) -> tuple[Any, Any]:
     return config, tokenizer
 
 
+@contextmanager
+def sharing_backbone() -> Iterator[None]:
+    """Within the block, classifiers on the same frozen model share the one that was loaded last."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
 def load_backbone(
     name: str,
     config: Any,
@@ -75,11 +90,16 @@ def load_backbone(
     trainable: bool = False,
     revision: str | None = None,
 ) -> Any:
-    """A fresh copy of the model, with dropout off.
+    """The model with dropout off: a fresh copy, unless within `sharing_backbone`.
 
     In bf16 only a frozen model's block matrices are cast. Embeddings, norms, the residual stream
     and the head stay in fp32: GPT-2's logits lie near -100, where bf16's values are 0.5 apart.
     """
+    kept, key = _kept.get() or {}, (name, revision, precision, device, trainable)
+    if key in kept:
+        return kept[key]
+    kept.clear()  # before another takes up memory
+
     model, report = _load(
         AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM,
         name,
@@ -103,7 +123,10 @@ def load_backbone(
             module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
         if precision == "bf16" and not trainable and isinstance(module, nn.Linear | Conv1D):
             module.to(torch.bfloat16)
-    return model.requires_grad_(trainable).eval().to(device)
+    model.requires_grad_(trainable).eval().to(device)
+    if not trainable and (shared := _kept.get()) is not None:
+        shared[key] = model
+    return model
 
 
 def hub_commit(name: str, revision: str | None = None) -> str | None:

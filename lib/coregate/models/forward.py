@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from coregate.models.attention import Memory
 from coregate.models.backbone import first_position, is_masked
@@ -69,18 +71,38 @@ def hidden_states(
 
 
 @contextmanager
+def recomputed(backbone: Any, on: bool) -> Iterator[None]:
+    """Gradient checkpointing: keep only each block's input, and run it again on the way back.
+
+    Unlike transformers' own, it needs no training mode, which would bring dropout, and it keeps a
+    prefix. The last block is left whole, since the backward pass needs it at once.
+    """
+    blocks = _blocks(backbone)[:-1] if on and torch.is_grad_enabled() else []
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for block in blocks:
+            del block.forward
+
+
+def _blocks(backbone: Any) -> list[Any]:
+    return list(next(m for m in backbone.base_model.modules() if isinstance(m, nn.ModuleList)))
+
+
+@contextmanager
 def _keep_only(rows: Tensor, backbone: Any) -> Iterator[None]:
     def gather(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return tuple(x.index_select(1, rows) for x in inputs)  # attention's output, and its input
 
-    with backbone.base_model.encoder.layer[-1].attention.output.register_forward_pre_hook(gather):
+    with _blocks(backbone)[-1].attention.output.register_forward_pre_hook(gather):
         yield
 
 
 @contextmanager
 def _last_mlp_only_at(rows: Tensor, backbone: Any) -> Iterator[None]:
-    blocks = next(m for m in backbone.base_model.children() if isinstance(m, nn.ModuleList))
-    mlp: Any = blocks[-1].mlp
+    mlp = _blocks(backbone)[-1].mlp
     shape = torch.Size()
 
     def gather(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:

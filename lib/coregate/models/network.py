@@ -28,6 +28,7 @@ class Network:
     placeholder: int  # the token that the gate reads in a soft slot
     precision: str
     token_budget: int
+    gradient_checkpointing: bool = False
 
     @property
     def backbone(self) -> Any:
@@ -42,7 +43,7 @@ class Network:
         memory: Memory | None = None,
     ) -> Tensor:
         """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values."""
-        with self._autocast():
+        with self._autocast(), forward.recomputed(self.backbone, self.gradient_checkpointing):
             words = forward.word_embeddings(self.backbone, batch, self.placeholder)
             embeddings = forward.with_prompt(words, prompt, batch)
             if gates is None and self.gate is not None:
@@ -55,8 +56,8 @@ class Network:
         """Accumulate the gradient of these examples' mean loss, and return that loss."""
         if self.backbone.is_activation_checkpointing:
             raise ValueError(
-                "The packed pass does not support gradient checkpointing. Turn it off on the "
-                "backbone, and lower token_budget to save memory."
+                "The backbone's own checkpointing does not work in the packed pass. Turn it off, "
+                "and give the classifier gradient_checkpointing=True or a lower token_budget."
             )
         # The prompt's encoder runs once each way, however many passes the batch needs.
         encoded = self.prompt()

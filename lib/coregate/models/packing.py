@@ -6,7 +6,6 @@ prediction, in causal and in masked models, differ only in how they build it.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -116,11 +115,18 @@ class LossTerm(NamedTuple):
     share: Callable[[Tensor, Batch, Tensor], Tensor]  # of the hidden states, pass and prompt
 
 
+def pads_attention(device: torch.device) -> bool:
+    """A CPU gains nothing from one large call, and would pay for the padding."""
+    return device.type != "cpu"
+
+
 def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.device) -> Batch:
-    """Lay sequences end to end. Prefix slots are no tokens: they exist in attention alone."""
-    tensor = partial(torch.tensor, device=device)
-    ids = tensor([i for sequence in sequences for i in sequence.ids])  # (N,)
-    positions = tensor([p for sequence in sequences for p in sequence.positions])
+    """Lay sequences end to end. Prefix slots are no tokens: they exist in attention alone.
+
+    All of it is worked out on the CPU, so that a GPU gets a few finished tensors.
+    """
+    ids = torch.tensor([i for sequence in sequences for i in sequence.ids])  # (N,)
+    positions = torch.tensor([p for sequence in sequences for p in sequence.positions])
     is_token = ids >= 0 if has_prefix else torch.ones_like(ids, dtype=torch.bool)
     token_row = is_token.cumsum(0) - 1
 
@@ -133,25 +139,25 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
             scored += [(start + place, target, owner) for place, target in answer]
             owner += 1
         start += len(sequence)
-    places, targets, owners = tensor(scored).T
+    places, targets, owners = torch.tensor(scored).T
     read, read_index = token_row[places].unique(return_inverse=True)
 
-    held = tensor([flag for sequence in sequences for flag in sequence.held()])
+    held = torch.tensor([flag for sequence in sequences for flag in sequence.held()])
     own_row = torch.where(is_token, token_row, is_token.sum() + ~ids)
     layout = _layout(sequences, is_token, 2 * own_row + (held & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
         examples = [(rows[place], example) for place, example in examples]
     return Batch(
-        ids=ids[is_token],
-        positions=positions[is_token],
-        held=held[is_token] if held.any() else None,
-        layout=layout,
+        ids=ids[is_token].to(device),
+        positions=positions[is_token].to(device),
+        held=held[is_token].to(device) if held.any() else None,
+        layout=layout.padded(device) if pads_attention(device) else layout,
         examples=examples,
-        read=read,
-        read_index=read_index,
-        targets=targets,
-        owners=owners,
+        read=read.to(device),
+        read_index=read_index.to(device),
+        targets=targets.to(device),
+        owners=owners.to(device),
         answers=owner,
     )
 
@@ -167,8 +173,8 @@ def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, bank_rows: Ten
     for s, tokens, rows in zip(
         sequences, is_token.split(lengths), bank_rows.split(lengths), strict=True
     ):
-        past = torch.arange(s.past, device=rows.device)
-        branches = torch.tensor([0] * s.past + s.branches, device=rows.device)
+        past = torch.arange(s.past)
+        branches = torch.tensor([0] * s.past + s.branches)
         sees = ((branches == 0) | (branches == branches[s.past :, None])).tril(s.past)
         for start, end in pairwise([*([0] if s.route.earlier_examples else s.starts), len(s)]):
             constants = rows[:start] | 1  # the odd row of each pair

@@ -39,7 +39,9 @@ class PTuning(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(2 * hidden, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self) -> Tensor:
-        return self.mlp(self.lstm(self.table)[0])  # (P, D)
+        # oneDNN would reorder the weights at each call, which takes longer than a few slots do.
+        with torch.backends.mkldnn.flags(False, None, None, None):
+            return self.mlp(self.lstm(self.table)[0])  # (P, D)
 
 
 class Prefix(nn.Module):

@@ -25,10 +25,8 @@ class Osgr:
 
     def window(self, settings: Settings, rows: int) -> range:
         """The measured steps, counted from 1, on a training set of this size."""
-        before, total = (
-            self.after_epochs * -(-rows // settings.batch_size),
-            settings.steps_for(rows),
-        )
+        before = self.after_epochs * settings.steps_per_epoch(rows)
+        total = settings.steps_for(rows)
         if not settings.trains or before + self.steps > total:
             raise ValueError(
                 f"OSGR over {self.steps} steps after {self.after_epochs} epochs needs "

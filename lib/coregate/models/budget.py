@@ -1,0 +1,122 @@
+"""How many tokens go into one pass: a first guess from the free memory, and less if that fails."""
+
+import gc
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from torch import Tensor
+
+from coregate.models.network import Network
+
+T = TypeVar("T")
+
+# Enough tokens to keep the matrix products at full rate, and no more. A trained backbone gets more,
+# since each further pass writes a gradient for all of its weights.
+CPU_TOKEN_BUDGET = 512
+CPU_FINE_TUNING_BUDGET = 1024
+GPU_TOKEN_BUDGET = 16384
+
+# The bytes that a backward pass needs of each token, for each layer and channel, in fp32.
+_FROZEN_BYTES, _TRAINED_BYTES = 56, 96
+_OPTIMIZER_BYTES = 12  # for a trained weight: its gradient and AdamW's two moments
+_USABLE_SHARE = 0.8
+
+
+def free_bytes(device: torch.device) -> int:
+    """The memory that new tensors on `device` could have now."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def starting_budget(backbone: Any, checkpointing: bool) -> int:
+    """The device's usual budget, halved until a training pass should fit in the free memory."""
+    config, device = backbone.config, backbone.device
+    trained = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
+    layers = config.num_hidden_layers
+    if checkpointing:  # one block at a time is whole, and of the others only the input is kept
+        layers = 2 + layers // 8
+    per_token = layers * config.hidden_size * (_TRAINED_BYTES if trained else _FROZEN_BYTES)
+    room = _USABLE_SHARE * (free_bytes(device) - _OPTIMIZER_BYTES * trained)
+
+    on_cpu = CPU_FINE_TUNING_BUDGET if trained else CPU_TOKEN_BUDGET
+    budget = on_cpu if device.type == "cpu" else GPU_TOKEN_BUDGET
+    while budget > 1 and budget * per_token > room:
+        budget //= 2
+    return budget
+
+
+def within_memory(
+    network: Network, work: Callable[[Network], T], *, training: bool
+) -> tuple[T, Network]:
+    """The result of `work`, and the network with which it fitted.
+
+    Each time the memory runs out, the work starts again with half the budget, as if for the first
+    time. If one sequence alone is too much for training, gradient checkpointing is tried.
+    """
+    modules = [network.prompt, network.gate, network.backbone] if training else []
+    trained = [p for module in modules if module for p in module.parameters() if p.requires_grad]
+    for attempt in _ever_smaller(network, training):
+        try:
+            with _all_or_nothing(trained, network.backbone.device):
+                result = work(attempt)
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            cause = str(error)  # the error itself would keep the failed pass's tensors alive
+        else:
+            if attempt is not network:
+                also = " and gradient checkpointing" * attempt.gradient_checkpointing
+                message = f"Out of memory; going on with token_budget={attempt.token_budget}{also}."
+                warnings.warn(message, stacklevel=4)
+            return result, attempt
+        gc.collect()
+        torch.cuda.empty_cache()
+    raise MemoryError(
+        f"Even one sequence at a time does not fit on {network.backbone.device}. Lower max_length "
+        f'or sequence_size, set precision="bf16", or take a smaller model. The cause: {cause}'
+    )
+
+
+def _ever_smaller(network: Network, training: bool) -> Iterator[Network]:
+    yield network
+    for halvings in range(1, network.token_budget.bit_length()):
+        yield replace(network, token_budget=network.token_budget >> halvings)
+    if training and not network.gradient_checkpointing:
+        yield from _ever_smaller(replace(network, gradient_checkpointing=True), training)
+
+
+@contextmanager
+def _all_or_nothing(parameters: Sequence[Tensor], device: torch.device) -> Iterator[None]:
+    """If the block fails, it has added no gradient and drawn no random number."""
+    earlier = [p.grad for p in parameters]
+    on_cpu = torch.get_rng_state()
+    on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+    for p in parameters:
+        p.grad = None
+    try:
+        yield
+    except BaseException:
+        for p in parameters:
+            p.grad = None
+        torch.set_rng_state(on_cpu)
+        if on_gpu is not None:
+            torch.cuda.set_rng_state(on_gpu, device)
+        raise
+    finally:
+        for p, gradient in zip(parameters, earlier, strict=True):
+            if gradient is not None:
+                p.grad = gradient if p.grad is None else gradient.add_(p.grad)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own; the others are known by their words."""
+    signs = ("can't allocate memory", "not enough memory", "out of memory", "ALLOC_FAILED")
+    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return known or any(sign in str(error) for sign in signs)

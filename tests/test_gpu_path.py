@@ -1,0 +1,88 @@
+"""The path that a GPU takes. Its attention is also run on the CPU, so that it is always tested."""
+
+import numpy as np
+import pytest
+import torch
+
+from coregate.models import attention, budget
+from support import ARCHITECTURES, MASKED, PHRASES, PROMPTS, gradient, gradients, relative_error
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_cuda])])
+def padded(request, monkeypatch):
+    """Call it to take the GPU's attention from then on. It returns the device to use."""
+
+    def switch():
+        monkeypatch.setattr("coregate.models.packing.pads_attention", lambda device: True)
+        monkeypatch.delattr(attention, "_block_by_block")
+        return request.param
+
+    return switch
+
+
+@pytest.mark.parametrize(("size", "objective"), [(2, "core"), (3, "exact")])
+@pytest.mark.parametrize("prompt", ["softprompt", "prefix"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_one_call_of_attention_equals_the_loop(
+    make, rows, padded, architecture, prompt, size, objective
+):
+    def results(device):
+        options = {"label_words": PHRASES, "sequence_size": size, "objective": objective}
+        model = make(prompt, architecture, device=device, **options)
+        scores = [model.predict_proba(rows, demonstrations=shown) for shown in (None, rows[:2])]
+        return model.backward(rows), gradient(model), np.log(scores)
+
+    expected, found = results("cpu"), results(padded())
+    assert found[0] == pytest.approx(expected[0], rel=1e-4)
+    assert relative_error(found[1], expected[1]) < 1e-3
+    np.testing.assert_allclose(found[2], expected[2], atol=2e-3)
+
+
+@pytest.mark.parametrize("architecture", MASKED)
+def test_a_masked_model_sees_no_padding(make, rows, padded, architecture):
+    def results(device):
+        model = make("softprompt", architecture, gate="trained", train_backbone=True, device=device)
+        model.backward(rows)
+        return gradients(prompt=model.prompt, gate=model.gate, backbone=model.backbone)
+
+    expected, found = results("cpu"), results(padded())
+    for part in ("prompt", "gate", "backbone"):
+        assert relative_error(found[part], expected[part]) < 2e-3
+
+
+@pytest.mark.parametrize("prompt", ["softprompt", "prefix"])
+def test_attention_is_called_once_for_each_layer(make, rows, padded, monkeypatch, prompt):
+    def attend(query, *arguments, **options):
+        batches.append(len(query))
+        return torch.nn.functional.scaled_dot_product_attention(query, *arguments, **options)
+
+    model, batches = make(prompt, device=padded(), token_budget=10_000), []
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", attend)
+    model.backward(rows)
+    assert batches == [len(rows)] * model.backbone.config.num_hidden_layers
+
+
+@needs_cuda
+@pytest.mark.gpu
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_bf16_on_cuda_trains_like_the_cpu(make, rows, architecture, prompt):
+    options = {"label_words": PHRASES, "sequence_size": 2, "steps": 2}
+    cpu = make(prompt, architecture, **options).fit(rows)
+    half = make(prompt, architecture, device="cuda", precision="bf16", **options).fit(rows)
+    assert half.history[0]["loss"] == pytest.approx(cpu.history[0]["loss"], rel=0.02)
+
+
+@needs_cuda
+@pytest.mark.gpu
+def test_a_full_gpu_halves_the_budget(make, rows):
+    model = make("softprompt", "distilbert/distilgpt2", device="cuda", token_budget=2**16)
+    expected, expected_gradient = model.backward(rows), gradient(model)
+    torch.cuda.empty_cache()
+    ballast = torch.empty(budget.free_bytes(model.device) - 2**30, dtype=torch.uint8, device="cuda")
+    with pytest.warns(UserWarning, match="Out of memory"):
+        assert model.backward(rows * 200) == pytest.approx(expected, rel=1e-3)
+    del ballast
+    assert relative_error(gradient(model), expected_gradient) < 1e-2
