@@ -2,9 +2,14 @@
 
 import gzip
 import json
+import subprocess
+import sys
+from pathlib import Path
 
+import nbformat
 import torch
 
+ROOT = Path(__file__).resolve().parents[1]
 ARCHITECTURES = ["gpt2", "gptj", "llama"]
 PROMPTS = ["softprompt", "p-tuning", "prefix"]
 
@@ -57,3 +62,23 @@ def write_cb(root, rows, splits=("train", "validation")):
         with gzip.open(root / "cb" / f"{split}.jsonl.gz", "wt") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
     return root
+
+
+def papermill_command(notebook, **parameters):
+    """papermill's command, for a folder of its own, with no benchmarks within reach."""
+    parameters = {"runs_dir": "runs", "figures_dir": "figures", "data_dir": "absent"} | parameters
+    options = [word for pair in parameters.items() for word in ("-p", *pair) if pair[1]]
+    return [sys.executable, "-m", "papermill", notebook, "out.ipynb", *options]
+
+
+def execute(notebook, folder, **parameters):
+    """Run that command from `folder`, and return what the notebook printed and its errors."""
+    command = papermill_command(notebook, **parameters)
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    cells = nbformat.read(folder / "out.ipynb", 4).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    printed = "".join(output.get("text", "") for output in outputs)
+    errors = [f"{o.ename}: {o.evalue}" for o in outputs if o.output_type == "error"]
+    errors = [error for error in errors if error != "SystemExit: 0"]  # the end of a dry run
+    assert bool(result.returncode) == bool(errors), result.stderr
+    return printed, errors

@@ -1,5 +1,7 @@
 """Notebook parameters, and the settings behind each profile."""
 
+import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from coregate.experiments import Experiment, as_list, core_settings, not_run
 from coregate.experiments.cost import MEAN_TOKENS, cost_estimate
 from coregate.experiments.experiment import COMMON
 from coregate.models.backbone import inspect_model
+from coregate.runs import Executor
 
 XL, GPTJ = "openai-community/gpt2-xl", "EleutherAI/gpt-j-6b"
 
@@ -29,6 +32,7 @@ def start(**given):
         ("seeds", "4, 5", [4, 5]),
         ("seeds", [0], [0]),
         ("retrain", "false", False),
+        ("dry_run", "true", True),
         ("retrain", "true", True),
         ("runs_dir", 2026, Path("2026")),
         ("overrides", '{"epochs": 2}', {"epochs": 2}),
@@ -37,6 +41,17 @@ def start(**given):
 )
 def test_parameters_are_converted(name, given, expected):
     assert getattr(start(**{name: given}), name) == expected
+
+
+def test_an_executor_is_read_from_its_three_parameters():
+    experiment = start(executor="slurm", workers="3", slurm='{"time": 60}', device="cuda")
+    assert experiment.executor == Executor("slurm", 3, {"time": 60})
+    assert experiment.worker_device == "cuda"  # though this machine may have none
+
+
+def test_a_worker_chooses_an_experiment_s_device_anew():
+    on_the_login_node = replace(start(executor="local", device="cpu"), device="another")
+    assert str(pickle.loads(pickle.dumps(on_the_login_node)).device) == "cpu"
 
 
 def test_a_relative_figures_dir_is_the_project_s_only_from_within_it(tmp_path, monkeypatch):
@@ -134,8 +149,9 @@ def test_only_the_paper_s_model_and_schedule_count_as_published():
 
 def test_the_cost_of_a_grid_worked_by_hand():
     # 5 seeds x 20 epochs x 2,490 rows x 70 tokens, at 4 x 12 x 28 x 4096^2 operations each.
+    # Scoring adds 5 x 277 rows, at half as many.
     runs = start(profile="paper").core_runs(GPTJ, "rte", "p-tuning", 2)
-    assert cost_estimate(runs).startswith("5 runs to train, about 17 million tokens: roughly 1.1 ")
+    assert cost_estimate(runs).startswith("5 runs to train, about 18 million tokens: roughly 1.1 ")
 
 
 @pytest.mark.parametrize("name", MEAN_TOKENS)

@@ -4,8 +4,11 @@ from coregate.classifier import PromptClassifier
 from coregate.data.fewshot import Split, few_shot
 from coregate.data.tasks import Task, load_task
 from coregate.export.tables import write_table
+from coregate.huge_pages import ask_for_huge_pages
 from coregate.readers.tables import Table, read_table
 from coregate.settings import Settings
+
+ask_for_huge_pages()
 
 __all__ = [
     "PromptClassifier",

@@ -1,5 +1,6 @@
 """One execution of a notebook: its checked parameters, its sweep and its output files."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from coregate.checks import one_of
 from coregate.experiments import parameters
 from coregate.experiments.cost import cost_estimate
+from coregate.experiments.plan import show_plan
 from coregate.experiments.profiles import (
     PAPER_MODELS,
     PROFILES,
@@ -19,11 +21,11 @@ from coregate.experiments.profiles import (
     core_settings,
     seed_count,
 )
-from coregate.models.backbone import resolve_device
 from coregate.paths import project_root, shipped
 from coregate.report import save_figure, use_style
-from coregate.runs import Record, Run, RunStore, sweep
+from coregate.runs import Executor, Record, Run, RunStore, sweep
 from coregate.runs.jobs import Job
+from coregate.runs.sweep import device_here
 
 COMMON = (
     "profile",
@@ -36,6 +38,8 @@ COMMON = (
     "retrain",
     "device",
 )
+# A notebook that lacks one of these gets its default.
+EXECUTION = {"executor": "inline", "workers": None, "slurm": None, "dry_run": False}
 OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "precision")
 
 
@@ -57,14 +61,24 @@ class Experiment:
     retrain: bool
     device: torch.device
     shipped_runs: Path | None = field(default=None, kw_only=True)  # read too, if no folder is named
+    executor: Executor = field(default_factory=Executor, kw_only=True)
+    worker_device: str | None = field(default=None, kw_only=True)  # as asked for, unless inline
+    dry_run: bool = field(default=False, kw_only=True)
 
     @classmethod
     def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
         """Read a notebook's parameters from its `globals()`. `own` names those it adds itself."""
-        parameters.reject_unknown(namespace.get("In", ()), [*COMMON, *own])
+        parameters.reject_unknown(namespace.get("In", ()), [*COMMON, *EXECUTION, *own])
         given = {parameter: namespace[parameter] for parameter in COMMON}
         profile = one_of("profile", given["profile"], PROFILES)
         folders = {d: parameters.as_folder(d, given[d]) for d in COMMON if d.endswith("_dir")}
+        how = EXECUTION | {
+            parameter: namespace[parameter]
+            for parameter in EXECUTION.keys() - set(own)
+            if namespace.get(parameter) is not None
+        }
+        executor = parameters.as_executor(how["executor"], how["workers"], how["slurm"])
+        device = "auto" if given["device"] is None else given["device"]
         use_style()
         return cls(
             name=name,
@@ -77,9 +91,18 @@ class Experiment:
             runs_dir=folders["runs_dir"] or project_root() / "figures" / "runs",
             figures_dir=folders["figures_dir"] or project_root() / "figures",
             retrain=parameters.as_bool("retrain", given["retrain"]),
-            device=resolve_device("auto" if given["device"] is None else given["device"]),
+            device=device_here(device, executor),
             shipped_runs=None if folders["runs_dir"] else shipped() / "figures" / "runs",
+            executor=executor,
+            worker_device=None if executor.inline else str(device),
+            dry_run=parameters.as_bool("dry_run", how["dry_run"]),
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A measurement may take its notebook's experiment to a worker, with another device."""
+        vars(self).update(state)
+        if self.worker_device:
+            vars(self)["device"] = device_here(self.worker_device, self.executor)
 
     def __str__(self) -> str:
         changed = f" Changed settings: {self.overrides}." if self.overrides else ""
@@ -114,14 +137,31 @@ class Experiment:
             Run(task, core_settings(*arm, sampling=sampling, seed=seed, **values)) for seed in seeds
         ]
 
+    def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
+        """With `dry_run`, list the jobs and their cost, and end the notebook as a success."""
+        if self.dry_run:
+            store = RunStore(self.runs_dir, self.shipped_runs)
+            listing = self.figures_dir / self.profile / f"{self.name}_plan.csv"
+            show_plan(jobs, store, self.retrain, listing)
+            warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice on SystemExit
+            raise SystemExit(0)
+
     def sweep(self, jobs: Sequence[Job]) -> list[Record]:
         """The jobs' records, made first where they are missing. `paper` states its cost first."""
+        self.stop_if_dry_run(jobs)
         store = RunStore(self.runs_dir, self.shipped_runs)
         if self.profile == "paper":
             runs = [job for job in jobs if isinstance(job, Run)]
             if runs := [run for run in runs if self.retrain or not store.get(run)]:
                 print(cost_estimate(runs))
-        return sweep(jobs, store, data_dir=self.data_dir, retrain=self.retrain, device=self.device)
+        return sweep(
+            jobs,
+            store,
+            data_dir=self.data_dir,
+            retrain=self.retrain,
+            device=self.worker_device or self.device,
+            executor=self.executor,
+        )
 
     def as_published(self, model: str) -> bool:
         """Whether runs of `model` have the paper's own model and schedule."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from coregate.checks import one_of, positive_number, whole_number
+from coregate.executors import Executor
 from coregate.paths import find_folder
 
 
@@ -100,16 +101,21 @@ def as_mapping(name: str, value: Any) -> dict[Any, Any] | None:
 def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]:
     """Values for some of the `known` settings, from a mapping or its JSON."""
     try:
-        value = json.loads(value) if isinstance(value, str) else value
-        settings = dict(value or {}) if isinstance(value, Mapping | None) else None
-        for key, rate in (settings or {}).items():
-            if settings and str(key).endswith("learning_rate") and isinstance(rate, str):
+        settings = as_mapping(name, value) or {}
+        for key, rate in settings.items():
+            if str(key).endswith("learning_rate") and isinstance(rate, str):
                 settings[key] = float(rate)  # YAML reads 1e-4 as text
     except ValueError:
-        settings = None
-    if settings is None:
-        raise ValueError(f'{name} must map settings to values, as {{"epochs": 10}}, not {value!r}.')
+        raise ValueError(
+            f'{name} must map settings to values, as {{"epochs": 10}}, not {value!r}.'
+        ) from None
     return {one_of(f"setting in {name}", key, known): settings[key] for key in settings}
+
+
+def as_executor(kind: Any, workers: Any, slurm: Any) -> Executor:
+    """The executor that these three parameters describe."""
+    count = int(workers) if isinstance(workers, str) and workers.isdecimal() else workers
+    return Executor(kind, count, as_mapping("slurm", slurm) or {})
 
 
 def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:

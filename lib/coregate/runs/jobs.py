@@ -49,6 +49,11 @@ class Job(ABC):
         data = task if isinstance(task, str) else task.fingerprint
         return digest({"data": data, **self._split(), **self._request()})
 
+    @property
+    def frozen_model(self) -> str | None:
+        """A model that the job is sure to leave as it is, so that other jobs may share it."""
+        return None
+
     def load(self, data_dir: str | os.PathLike[str] | None) -> Task:
         """The job's task or split. A partial copy never passes for the whole."""
         if self.split:

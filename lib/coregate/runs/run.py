@@ -48,6 +48,10 @@ class Run(Job):
     checkpoint_dir: Path | None = field(default=None, kw_only=True, compare=False)
     checkpoint_seconds: float = field(default=CHECKPOINT_SECONDS, kw_only=True, compare=False)
 
+    @property
+    def frozen_model(self) -> str | None:
+        return None if self.settings.train_backbone else self.settings.model
+
     def check(self, task: Task) -> None:
         columns = Template.parse(self.settings.template).columns
         fields = list(task.fields)
@@ -126,6 +130,7 @@ class Run(Job):
             | {
                 "model_revision": model_revision(self.settings.model),
                 "precision": model.precision,
+                "token_budget": model.token_budget,
                 "seconds": round(time.perf_counter() - start, 1),
                 **({"resumed_at": model.resumed_at} if model.resumed_at else {}),
             },

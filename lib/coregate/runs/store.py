@@ -33,18 +33,16 @@ class RunStore:
 
     def put(self, job: Job, record: Record) -> None:
         """Write `job`'s record under a temporary name, then rename it."""
-        lines = [
-            f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
-            for name, value in vars(record).items()
-            if value not in ([], {})
-        ]
-        with replacing(self.path(job)) as temporary:
-            temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+        write_record(self.path(job), record)
+
+    def checkpoint_folder(self, job: Job) -> Path:
+        """Where `job`'s unfinished state is, or would be."""
+        return self.folder / "checkpoints" / self.path(job).stem
 
     @contextmanager
     def checkpoints(self, job: Job) -> Iterator[Path]:
         """A folder for `job`'s unfinished state. It stays only if the block is cut short."""
-        folder = self.folder / "checkpoints" / self.path(job).stem
+        folder = self.checkpoint_folder(job)
         try:
             yield folder
             shutil.rmtree(folder, ignore_errors=True)
@@ -59,6 +57,17 @@ class RunStore:
 
     def __iter__(self) -> Iterator[Record]:
         return map(read_record, sorted(self.folder.glob("*.json")))
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Write one record whole or not at all, with a line for each of its parts."""
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
+        for name, value in vars(record).items()
+        if value not in ([], {})
+    ]
+    with replacing(path) as temporary:
+        temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 def read_record(path: Path) -> Record:

@@ -1,19 +1,26 @@
 """Ask for a grid: get what is recorded, make the rest, and hear how many of each there were."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from coregate.data.tasks import Task
+from coregate.executors import Executor
+from coregate.executors.pools import pool_for
 from coregate.models.backbone import resolve_device
+from coregate.runs.inline import work_inline
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record
-from coregate.runs.run import Run
-from coregate.runs.store import RunStore
+from coregate.runs.store import RunStore, read_record
+from coregate.runs.work import Item, Work
+from coregate.runs.workers import SweepError, work_on
 
 
 def sweep(
@@ -24,6 +31,7 @@ def sweep(
     retrain: bool = False,
     device: str | torch.device = "auto",
     progress: bool = True,
+    executor: str | Executor = "inline",
 ) -> list[Record]:
     """One record for each job, in order. Each is written as soon as it is finished, and a
     long run that is cut short goes on from its checkpoint the next time.
@@ -31,13 +39,19 @@ def sweep(
     Data is needed only for jobs without a record, and all of it is loaded and checked first.
     `retrain` does every job afresh, prints how it differs from its record, and returns the fresh
     result. The record on disk stays as it is.
+
+    `executor` says where the jobs are done. Sweeps on one store share their work. A job that fails
+    is raised once the others have finished: as its own error inline, and else as a SweepError.
     """
     store = runs_dir if isinstance(runs_dir, RunStore) else RunStore(runs_dir)
-    target = resolve_device(device)
+    executor = executor if isinstance(executor, Executor) else Executor(executor)
+    device_here(device, executor)
     keys = [job.key for job in jobs]
     unique = dict(zip(keys, jobs, strict=True))
     records = {key: record for key, job in unique.items() if (record := store.get(job))}
     pending = {key: job for key, job in unique.items() if retrain or key not in records}
+    if pending:
+        executor.check_available()
 
     sources = {(job.task, job.split): job for job in pending.values()}
     tasks = {source: job.load(data_dir) for source, job in sources.items()}
@@ -47,28 +61,66 @@ def sweep(
         for key, record in records.items():
             if task := tasks.get((unique[key].task, unique[key].split)):
                 _check_same_copy(unique[key].rows(task), record)
-    if pending.keys() - records.keys():
+    if pending.keys() - records.keys() or (pending and not executor.inline):
         store.check_writable()
-    writable = os.access(store.folder, os.W_OK)  # checking records needs no right to write there
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
 
-    with _bar(len(pending), visible=progress and bool(pending)) as bar:
-        for done, (key, job) in enumerate(pending.items(), 1):
-            with store.checkpoints(job) as folder:
-                if isinstance(job, Run) and job.checkpoint_dir is None and writable:
-                    job = replace(job, checkpoint_dir=folder)
-                fresh = job.execute(
-                    tasks[job.task, job.split],
-                    target,
-                    lambda share: bar.update(min(share, len(pending) - bar.n)),
-                )
-                bar.update(done - bar.n)
-                if key in records:
-                    bar.write(f"{job.name}: {difference(fresh, records[key])}")
-                else:
-                    store.put(job, fresh)
-            records[key] = fresh
+    if pending:
+        todo = {key: (job, tasks[job.task, job.split]) for key, job in pending.items()}
+        records |= _make(todo, records, store, executor, device, progress)
     return [job.as_asked(records[key]) for key, job in zip(keys, jobs, strict=True)]
+
+
+def device_here(device: str | torch.device, executor: Executor) -> torch.device:
+    """The device for this process. A cluster's login node need not have its workers' GPU."""
+    on_cluster = executor.kind == "slurm" and str(device).startswith("cuda")
+    return resolve_device("auto" if on_cluster else device)
+
+
+def _make(
+    todo: Mapping[str, tuple[Job, Task]],
+    recorded: Mapping[str, Record],
+    store: RunStore,
+    executor: Executor,
+    device: str | torch.device,
+    progress: bool,
+) -> dict[str, Record]:
+    """A fresh record for each key of `todo`. Only those not yet `recorded` go into the store."""
+    store = RunStore(store.folder.resolve())
+    with _scratch(None if executor.inline else store.folder) as scratch:
+        items = {
+            key: Item(job, task, (RunStore(scratch) if key in recorded else store).path(job))
+            for key, (job, task) in todo.items()
+        }
+        work = Work(tuple(items.values()), store, os.access(store.folder, os.W_OK))
+        try:
+            with _bar(len(items), visible=progress) as bar:
+                if executor.inline:
+                    work_inline(work, resolve_device(device), bar)
+                else:
+                    there = executor.device(str(device))
+                    work_on(
+                        pool_for(executor, scratch / "workers", there), work, scratch, there, bar
+                    )
+        finally:  # what was checked is told even if another job failed
+            fresh = {key: read_record(i.record) for key, i in items.items() if i.record.exists()}
+            for key in filter(recorded.__contains__, fresh):
+                print(f"{items[key].job.name}: {difference(fresh[key], recorded[key])}")
+    return fresh
+
+
+@contextmanager
+def _scratch(parent: Path | None) -> Iterator[Path]:
+    """A private folder, which stays only if it holds the logs of a failure."""
+    folder, keep = Path(tempfile.mkdtemp(prefix="sweep-", dir=parent)), False
+    try:
+        yield folder
+    except SweepError:
+        keep = True
+        raise
+    finally:
+        if not keep and not any(folder.glob("*.failed")):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def difference(fresh: Record, recorded: Record) -> str:
