@@ -6,14 +6,16 @@ NOTEBOOKS := $(wildcard notebooks/*.ipynb)
 # Options for every notebook, as in: make figures PROFILE=quick ARGS="-p retrain True"
 PROFILE ?= cpu
 ARGS ?=
+# At the paper's scale, the benchmark needs an idle GPU of its own: see make benchmark.
+FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),notebooks/speed.ipynb),$(NOTEBOOKS))
 # Processes for make test, each with one thread and about 3 GB.
 WORKERS ?= 2
 
-.PHONY: figures test setup lab notebooks benchmark
+.PHONY: figures test test-slurm setup lab notebooks benchmark
 
 figures: $(READY)
 	mkdir -p figures/executed/$(PROFILE)
-	set -e; for notebook in $(NOTEBOOKS); do \
+	set -e; for notebook in $(FIGURES); do \
 		$(BIN)/papermill $$notebook figures/executed/$(PROFILE)/$$(basename $$notebook) \
 			--log-output --no-progress-bar -p profile $(PROFILE) $(ARGS); \
 	done
@@ -23,6 +25,10 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup
+
+# Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slurm tests/test_slurm.py
 
 setup: $(READY)
 

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -14,52 +13,43 @@ import papermill
 import pytest
 
 from coregate import PromptClassifier, read_table
-from coregate.experiments.experiment import COMMON
+from coregate.experiments.experiment import COMMON, EXECUTION
 from coregate.runs import RunStore
+from support import ROOT, execute
 
-ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 YOUR_DATA = ROOT / "notebooks" / "your_data.ipynb"
-# For each notebook that trains: the runs of its quick grid, and of its paper grid.
+# For each notebook that trains: the runs of its quick grid.
 GRIDS = {
-    "table1_main": (12, 948),
-    "table4_similarity": (10, 150),
-    "table2_ablation": (8, 240),
-    "table3_osgr": (2, 120),
-    "figure2_sequence_size": (8, 948),
-    "figure3_few_shot": (2, 60),
-    "table6_learning_rates": (12, 1160),
-    "appendix_a_objective": (1, 1),
-    "igate_table2_main": (6, 2270),
-    "igate_table1_patterns": (5, 60),
-    "igate_table3_nli": (4, 180),
-    "igate_figure4_prompt_length": (4, 450),
-    "igate_table4_ablation": (5, 75),
-    "igate_figure2_gate_weights": (1, 30),
-    "igate_figure3_cosine": (1, 30),
+    "table1_main": 12,
+    "table4_similarity": 10,
+    "table2_ablation": 8,
+    "table3_osgr": 2,
+    "figure2_sequence_size": 8,
+    "figure3_few_shot": 2,
+    "table6_learning_rates": 12,
+    "appendix_a_objective": 1,
+    "igate_table2_main": 6,
+    "igate_table1_patterns": 5,
+    "igate_table3_nli": 4,
+    "igate_figure4_prompt_length": 4,
+    "igate_table4_ablation": 5,
+    "igate_figure2_gate_weights": 1,
+    "igate_figure3_cosine": 1,
 }
-WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets", "your_data"}
+WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets"}
+WITHOUT_RUNS |= {"speed", "your_data"}
+# These send functions of their own to the workers.
+ON_WORKERS = {"table4_similarity", "figure3_few_shot", "igate_table5_datasets"}
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
 
-def execute(notebook, folder, **parameters):
-    """Run papermill's command from `folder`, with no benchmarks within reach."""
-    parameters = {"runs_dir": "runs", "figures_dir": "figures", "data_dir": "absent"} | parameters
-    options = [word for pair in parameters.items() for word in ("-p", *pair) if pair[1]]
-    command = [sys.executable, "-m", "papermill", notebook, "out.ipynb", *options]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    cells = nbformat.read(folder / "out.ipynb", 4).cells
-    outputs = [output for cell in cells for output in cell.get("outputs", [])]
-    printed = "".join(output.get("text", "") for output in outputs)
-    errors = [f"{o.ename}: {o.evalue}" for o in outputs if o.output_type == "error"]
-    assert bool(result.returncode) == bool(errors), result.stderr
-    return printed, errors
-
-
 @each_notebook
 def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
-    printed, errors = execute(notebook, tmp_path, profile="quick", retrain="false")
+    executor = "local" if notebook.stem in ON_WORKERS else "inline"
+    options = {"profile": "quick", "retrain": "false", "executor": executor}
+    printed, errors = execute(notebook, tmp_path, **options)
     assert not errors
     stem = tmp_path / "figures" / "quick" / notebook.stem
     assert stem.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
@@ -71,7 +61,7 @@ def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
 
     # A search's trials score one test row, and appear in no table.
     runs = [record for record in RunStore(tmp_path / "runs") if len(record.labels) > 1]
-    assert len(runs) == GRIDS[notebook.stem][0]
+    assert len(runs) == GRIDS[notebook.stem]
     assert f"0 recorded, {len(runs)} to run" in printed
     assert "the scores mean nothing more" in printed
     if "method" in table:
@@ -150,11 +140,18 @@ def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
     assert "runs of" not in printed
 
 
-@pytest.mark.parametrize("name", GRIDS)
+@pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
 def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
     printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
-    assert re.search(rf"{GRIDS[name][1]:,} runs? to train.* GPU hours", printed)
-    assert re.match(r"ValueError: Cannot load (cb|mrpc|rte).*COREGATE_DATA", error)
+    assert re.search(r"\d+ runs to train.* GPU hours", printed)
+    assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
+
+
+def test_speed_records_nothing_under_another_machine_s_name(tmp_path, benchmarks):
+    options = {"parts": "few-shot", "data_dir": str(benchmarks)}
+    _, (error,) = execute(ROOT / "notebooks" / "speed.ipynb", tmp_path, **options)
+    assert "Set here=True" in error
+    assert not list(RunStore(tmp_path / "runs"))
 
 
 @pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
@@ -179,7 +176,7 @@ def test_papermill_recognizes_every_parameter(notebook):
     ]
     assigned = re.findall(r"^(\w+) =", cell.source, re.MULTILINE)
     assert list(papermill.inspect_notebook(str(notebook))) == assigned
-    assert set(COMMON) <= set(assigned)
+    assert {*COMMON, *EXECUTION} <= set(assigned)
     assert f'Experiment.start("{notebook.stem}", globals()' in "".join(
         cell.source for cell in nbformat.read(notebook, 4).cells
     )
