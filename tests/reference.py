@@ -58,6 +58,8 @@ class Reference:
             if self.settings.prompt == "prefix":
                 for layer in range(vectors.shape[1]):
                     key, value = (vectors[:, layer, i].transpose(0, 1)[None] for i in (0, 1))
+                    if self.settings.rotate_prefix:
+                        key = self._rotated(key, cache.get_seq_length(layer))
                     cache.update(key, value, layer)
             inputs = torch.cat([*parts, self.model.get_input_embeddings()(answer)])[None]
             mask = torch.ones(1, cache.get_seq_length() + inputs.shape[1], dtype=torch.long)
@@ -65,6 +67,23 @@ class Reference:
             before_answer = logits[-len(answer) - 1 : -1].log_softmax(-1)
             scores.append(before_answer.gather(1, answer[:, None]).sum())
         return scores
+
+    def _rotated(self, key, first):
+        """Su et al. (2021): each pair of channels is a complex number, turned by its position."""
+        config = self.model.config
+        if config.model_type == "gptj":  # neighbouring channels, and only the first of them
+            width, base = config.rotary_dim, 10_000
+            real, imaginary = torch.arange(width).view(-1, 2).T
+        else:
+            width, base = key.shape[-1], config.rope_parameters["rope_theta"]
+            real, imaginary = torch.arange(width).view(2, -1)
+        angles = (first + torch.arange(key.shape[2]))[:, None] / base ** (
+            torch.arange(0, width, 2) / width
+        )
+        turned = torch.complex(key[..., real], key[..., imaginary]) * torch.exp(1j * angles)
+        key = key.clone()
+        key[..., real], key[..., imaginary] = turned.real, turned.imag
+        return key
 
     def _ids(self, text):
         return torch.tensor(self.tokenizer.encode(text, add_special_tokens=False))

@@ -144,6 +144,7 @@ def test_only_the_paper_s_model_and_schedule_count_as_published():
     assert start(profile="paper").as_published(XL)
     assert not start(profile="paper").as_published("openai-community/gpt2")
     assert not changed.as_published(XL)
+    assert not start(profile="paper").as_published(XL, "boolq@1933")
     assert not start().as_published(XL)
 
 

@@ -1,5 +1,7 @@
 """PEFT adapters, and tables for spreadsheets."""
 
+from itertools import product
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -14,14 +16,20 @@ from support import ARCHITECTURES, PROMPTS
 RISKY = ["=1+1", "+cmd", "-x", "@SUM(A1)", " =A1"]
 
 
-@pytest.mark.parametrize("prompt", PROMPTS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "prompt", "rotated"),
+    [
+        *product(ARCHITECTURES, PROMPTS, [False]),
+        ("gptj", "prefix", True),
+        ("llama", "prefix", True),
+    ],
+)
 def test_peft_loads_the_adapter_and_gives_the_same_scores(
-    make, rows, tiny, tmp_path, architecture, prompt
+    make, rows, tiny, tmp_path, architecture, prompt, rotated
 ):
     peft = pytest.importorskip("peft")
     template = "{soft}{soft}" * (prompt != "prefix") + " {premise} {hypothesis}{answer}"
-    model = make(prompt, architecture, template=template, steps=2).fit(rows)
+    model = make(prompt, architecture, template=template, steps=2, rotate_prefix=rotated).fit(rows)
     model.export_peft(tmp_path)
 
     backbone = AutoModelForCausalLM.from_pretrained(tiny[architecture])

@@ -40,6 +40,19 @@ def test_scores_equal_plain_transformers(make, rows, architecture, prompt, words
     np.testing.assert_allclose(np.log(model.predict_proba(rows[:3])), expected.log(), atol=1e-3)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("architecture", ["gptj", "llama"])
+def test_a_rotated_prefix_equals_keys_turned_by_hand(make, rows, architecture, size):
+    model = make("prefix", architecture, sequence_size=size, rotate_prefix=True)
+    assert_matches_reference(model, rows)
+    shown = rows[3 : 2 + size]
+    found = np.log(model.predict_proba(rows[:3], demonstrations=shown))
+    expected = Reference(model).probabilities(rows[:3], shown).log()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    unrotated = make("prefix", architecture).predict_proba(rows[:3], demonstrations=shown)
+    assert not np.allclose(found, np.log(unrotated), atol=1e-3)
+
+
 @pytest.mark.parametrize("prompt", PROMPTS)
 @pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_pretrained_models_equal_plain_transformers(make, rows, name, prompt):

@@ -112,7 +112,7 @@ def test_untrained_dart_equals_its_template_as_text(make, rows, architecture):
 def test_bf16_gradients_point_the_same_way_and_weights_stay_fp32(make, rows):
     found = []
     for precision in ("fp32", "bf16"):
-        model = make(model=DISTILLED, gate="no-cnn", train_backbone=True, precision=precision)
+        model = make(model=DISTILLED, gate="trained", train_backbone=True, precision=precision)
         model.backward(rows[:2])
         assert {p.dtype for p in model.backbone.parameters()} == {torch.float32}
         found.append(gradients(prompt=model.prompt, gate=model.gate, backbone=model.backbone))

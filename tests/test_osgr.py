@@ -55,6 +55,21 @@ def test_the_drops_equal_those_of_plain_transformers(make, task, tmp_path, size)
     assert drops["batch_drops"] == pytest.approx(on_batch, abs=1e-4)
     on_validation = [drop(step, task.validation) for step in (3, 4, 5)]
     assert drops["validation_drops"] == pytest.approx(on_validation, abs=1e-4)
+    by_row = [sum(drop(s, task.validation.select([i])) for s in (3, 4, 5)) for i in range(4)]
+    assert drops["row_drops"] == pytest.approx(by_row, abs=1e-4)
+
+    without_rows = {name: values for name, values in drops.items() if name != "row_drops"}
+    for stored in (record, replace(record, probes={"osgr": without_rows})):
+        assert report.osgr_by_row(stored).mean() == pytest.approx(report.osgr(drops), abs=1e-4)
+
+
+def test_osgr_is_measured_in_fp32_unless_bf16_is_asked_for(make, task, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
+    settings = replace(make(epochs=2, batch_size=4).settings, precision="auto")
+    runs = [Run(task, settings), Run(task, settings, osgr=Osgr(1, 1))]
+    runs.append(Run(task, replace(settings, precision="bf16"), osgr=Osgr(1, 1)))
+    found = [record.provenance["precision"] for record in sweep(runs, tmp_path, device="cpu")]
+    assert found == ["bf16", "fp32", "bf16"]
 
 
 @pytest.mark.parametrize("options", [{}, {"model": "roberta", "train_backbone": True}])

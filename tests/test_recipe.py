@@ -73,6 +73,7 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
         "fluency_weight": 0.5,
         "fluency_masking": 0.1,
         "objective": "core",
+        "rotate_prefix": False,
     }
     assert {f.name: f.default for f in fields(Settings) if f.default is not MISSING} == pinned
     assert (DEFAULT_EPOCHS, IGATE_RATE) == (30, 5e-5)

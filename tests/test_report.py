@@ -1,6 +1,7 @@
 """Intervals, verdicts, the papers' numbers and the files that a figure writes."""
 
 import math
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,12 +18,12 @@ from support import TEMPLATES, WORDS
 LABELS = [0, 1, 1, 2]
 
 
-def record(seed, predictions, fingerprint="a"):
+def record(seed, predictions, fingerprint="a", labels=LABELS, name="toy"):
     settings = Settings("model", TEMPLATES["p-tuning"], WORDS, seed=seed)
-    metrics = classification_metrics(predictions, LABELS, 3)
-    data = {"name": "toy", "fingerprint": fingerprint}
+    metrics = classification_metrics(predictions, labels, 1 + max(labels))
+    data = {"name": name, "fingerprint": fingerprint}
     return Record(
-        1, "run", {"settings": settings.to_json()}, metrics, data, {}, predictions, LABELS
+        1, "run", {"settings": settings.to_json()}, metrics, data, {}, predictions, labels
     )
 
 
@@ -46,16 +47,68 @@ def test_the_standard_error_equals_the_bootstrap_s_exact_one():
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
-def test_without_an_effect_the_interval_covers_zero(seeds):
+@pytest.mark.parametrize(
+    ("rows", "seed_spread", "metric"),
+    [(56, 0.3, "accuracy"), (200, 1.5, "accuracy"), (200, 0.8, "f1")],
+    ids=["rows dominate", "seeds dominate", "f1"],
+)
+def test_without_an_effect_the_interval_covers_zero(monkeypatch, seeds, rows, seed_spread, metric):
+    monkeypatch.setattr("coregate.report.stats.RESAMPLES", 200)
     rng = np.random.default_rng(seeds)
 
-    def arm(difficulty):
-        skill = rng.normal(0, 0.8, (seeds, 1))
-        return 100.0 * (skill + difficulty + rng.logistic(size=(seeds, 56)) > 0)
+    def arm(labels, difficulty):
+        liking = rng.normal(0, 0.5, rows)  # a method's own easy rows, the same for all its seeds
+        skill = rng.normal(0, seed_spread, (seeds, 1))
+        right = skill + difficulty + liking + rng.logistic(size=(seeds, rows)) > 0
+        predictions = np.where(right, labels, 1 - labels).tolist()
+        return [record(seed, p, labels=labels.tolist()) for seed, p in enumerate(predictions)]
 
-    difficulties = rng.normal(0.7, 2, (100, 56))
-    intervals = [estimate(arm(rows) - arm(rows)) for rows in difficulties]
-    assert sum(found.low <= 0 <= found.high for found in intervals) >= 90
+    covered = []
+    for _ in range(300):
+        task = rng.integers(2, size=rows), rng.normal(0.7, 2, rows)
+        found = report.gain(arm(*task), arm(*task), metric)
+        covered.append(found.low <= 0 <= found.high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_a_contrast_resamples_each_task_s_rows_apart():
+    points = np.random.default_rng(0).normal(size=40)
+
+    def term(task):
+        runs = [record(seed, [0] * 40, task, [0, 1] * 20, task) for seed in range(3)]
+        return 0.5, runs, lambda run: points
+
+    one, two = (report.contrast(map(term, tasks)) for tasks in (["cb", "cb"], ["cb", "rte"]))
+    assert one.mean == pytest.approx(points.mean()) == two.mean
+    margin = stats.t.ppf(0.975, 2) * points.std() / math.sqrt(40)
+    assert one.high - one.mean == pytest.approx(margin, rel=0.04)
+    assert two.high - two.mean == pytest.approx(margin / math.sqrt(2), rel=0.04)
+
+
+def test_a_contrast_refuses_two_copies_of_one_benchmark():
+    terms = [(1, [record(0, LABELS, copy, name="cb")], "accuracy") for copy in "ab"]
+    with pytest.raises(ValueError, match="fingerprints differ"):
+        report.contrast(terms)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 10])
+def test_the_detectable_effect_is_supported_four_times_in_five(seeds):
+    critical = stats.t.ppf(0.975, seeds - 1)
+    margin = critical / math.sqrt(seeds)  # of seeds whose standard deviation is 1
+    effect = report.detectable(Estimate(0, -margin, margin, (0,) * seeds))
+    trials = np.random.default_rng(0).normal(effect, 1, (20_000, seeds))
+    supported = trials.mean(1) > critical * stats.sem(trials, axis=1)
+    assert supported.mean() == pytest.approx(0.8, abs=0.01)
+    assert math.isnan(report.detectable(report.over_seeds([1])))
+
+
+def test_changed_predictions_are_counted_for_an_average_run():
+    def gated(**controls):
+        probes = {"gate": {name: {"predictions": found} for name, found in controls.items()}}
+        return replace(record(0, LABELS), probes=probes)
+
+    runs = [gated(swapped=[0, 1, 1, 0]), gated(swapped=[1, 0, 1, 2], jittered=[0, 0, 1, 2])]
+    assert [report.changed_by(runs, control) for control in ("swapped", "jittered")] == [1.5, 0.5]
 
 
 def test_a_gain_is_paired_by_seed_whatever_the_order():
@@ -83,7 +136,10 @@ def test_unlike_runs_are_not_compared():
         (-3, 4.9, 5, True, "contradicted"),
         (-3, 5, 5, True, "inconclusive"),
         (-3, -1, -2, False, "no gain claimed"),
-        (1, 2, -2, False, "supported"),
+        (1, 2, -2, False, "a gain, where the paper has none"),
+        (0, 0, 5, True, "no verdict: the arms never differ"),
+        (-3, 0.1, report.UNSIZED, False, "inconclusive"),
+        (-3, -0.1, report.UNSIZED, False, "not seen at this scale"),
         (1, 2, math.nan, False, "not in the paper"),
     ],
 )

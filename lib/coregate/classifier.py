@@ -57,6 +57,7 @@ class PromptClassifier:
         label_column: The column that holds the labels.
         prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
         prefix_length: The key/value slots that a prefix puts before each example.
+        rotate_prefix: Whether a rotary model (GPT-J, Llama) turns those keys by their positions.
         sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
         objective: Which of CoRe's gradients count: "core" (all), "attuning", "filtering", or
             "exact" for those of the paper's Appendix A.
@@ -103,6 +104,7 @@ class PromptClassifier:
         label_column: str = Settings.label_column,
         prompt: str = Settings.prompt,
         prefix_length: int = Settings.prefix_length,
+        rotate_prefix: bool = Settings.rotate_prefix,
         sequence_size: int = Settings.sequence_size,
         objective: str = Settings.objective,
         sampling: str = Settings.sampling,
@@ -232,13 +234,17 @@ class PromptClassifier:
 
     def loss(self, rows: Rows) -> float:
         """The mean loss of the rows' labels, with each row read alone and dropout off."""
+        return float(self.losses(rows).mean())
+
+    def losses(self, rows: Rows) -> np.ndarray:
+        """The same for each row: (rows,)."""
         examples = self._encode(self._listed(rows), labelled=True)
         if not examples:
             raise ValueError("There are no rows to take the loss of.")
         scores = self._scores(examples).view(len(examples), -1).double()
         if self.encoder.masked:  # its loss is among the label words alone
             scores = scores.log_softmax(1)
-        return -scores[range(len(examples)), [e.label for e in examples]].mean().item()
+        return -scores[range(len(examples)), [e.label for e in examples]].numpy()
 
     def optimizer(self) -> torch.optim.Optimizer:
         """A new optimizer like the one that `fit` uses, at the peak learning rates."""
@@ -337,8 +343,9 @@ class PromptClassifier:
         else:
             sizes = encoder.prefix_length, settings.sequence_size
             head = CausalHead(self.backbone, encoder.answers, *sizes, settings.objective)
+        parts = self.prompt, self.gate, head, encoder.placeholder
         memory = self.token_budget, self.gradient_checkpointing
-        return Network(self.prompt, self.gate, head, encoder.placeholder, self.precision, *memory)
+        return Network(*parts, self.precision, *memory, settings.rotate_prefix)
 
     def _backward(self, examples: Sequence[Example]) -> float:
         return self._within_memory(lambda network: network.backward(examples), training=True)

@@ -57,6 +57,7 @@ class Settings:
     fluency_weight: float = 0.5
     fluency_masking: float = 0.1
     objective: str = "core"
+    rotate_prefix: bool = False
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
@@ -77,6 +78,10 @@ class Settings:
             raise ValueError(
                 f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "
                 'Use another prompt, or gate="none".'
+            )
+        if self.rotate_prefix and self.prompt != "prefix":
+            raise ValueError(
+                f'rotate_prefix=True needs prompt="prefix"; {self.prompt!r} has no keys of its own.'
             )
         if self.dev_metric == "f1" and len(self.label_words) != 2:
             raise ValueError(
@@ -114,9 +119,10 @@ class Settings:
         values[rate] = positive_number(rate, self.backbone_learning_rate)
         for name, highest in (("fluency_weight", 100), ("fluency_masking", 1)):
             values[name] = number_within(name, getattr(self, name), 0, highest)
-        if not isinstance(self.train_backbone, bool | np.bool_):
-            raise ValueError(f"train_backbone must be True or False, not {self.train_backbone!r}.")
-        values["train_backbone"] = bool(self.train_backbone)
+        for name in ("train_backbone", "rotate_prefix"):
+            if not isinstance(switch := getattr(self, name), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {switch!r}.")
+            values[name] = bool(switch)
         values["seed"] = whole_number("seed", self.seed, minimum=0)
         return values
 

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 from coregate.data.template import Template
+from coregate.models.rotary import ROTARY
 from coregate.settings import Settings
 
 
@@ -24,6 +25,15 @@ def check_suits_model(settings: Settings, masked: bool) -> None:
     if not masked and Template.parse(settings.template).pieces[-1].kind != "answer":
         raise ValueError(
             f"A causal model answers at the end, so {settings.template!r} must end with {{answer}}."
+        )
+
+
+def check_positions(settings: Settings, config: Any) -> None:
+    """Refuse to rotate a prefix in a model that rotates nothing."""
+    if settings.rotate_prefix and config.model_type not in ROTARY:
+        raise ValueError(
+            f"rotate_prefix=True needs rotary positions ({', '.join(ROTARY)}), and "
+            f"{settings.model!r} has none. Use a model such as SmolLM2."
         )
 
 

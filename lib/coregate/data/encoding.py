@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from coregate.data.compatibility import check_label_words, check_suits_model
+from coregate.data.compatibility import check_label_words, check_positions, check_suits_model
 from coregate.data.rows import Row, class_indices, texts
 from coregate.data.template import Piece, Template
 from coregate.models.backbone import is_masked, position_count
@@ -44,6 +44,7 @@ class Encoder:
         self.placeholder = (self._tokenize([PLACEHOLDER])[0] or [0])[-1]
         self.answers = self._tokenize([" " + word for word in settings.label_words.values()])
         check_suits_model(settings, self.masked)
+        check_positions(settings, config)
         check_label_words(settings, self.answers, tokenizer, self.masked)
 
         self.slots = 0  # the template's soft slots; for DART, its own tokens

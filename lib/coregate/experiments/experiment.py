@@ -1,6 +1,7 @@
 """One execution of a notebook: its checked parameters, its sweep and its output files."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -137,35 +138,44 @@ class Experiment:
             Run(task, core_settings(*arm, sampling=sampling, seed=seed, **values)) for seed in seeds
         ]
 
+    @property
+    def store(self) -> RunStore:
+        """The records that this execution reads, and where it writes new ones."""
+        return RunStore(self.runs_dir, self.shipped_runs)
+
     def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
         """With `dry_run`, list the jobs and their cost, and end the notebook as a success."""
         if self.dry_run:
-            store = RunStore(self.runs_dir, self.shipped_runs)
             listing = self.figures_dir / self.profile / f"{self.name}_plan.csv"
-            show_plan(jobs, store, self.retrain, listing)
+            show_plan(jobs, self.store, self.retrain, listing)
             warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice on SystemExit
             raise SystemExit(0)
 
     def sweep(self, jobs: Sequence[Job]) -> list[Record]:
         """The jobs' records, made first where they are missing. `paper` states its cost first."""
         self.stop_if_dry_run(jobs)
-        store = RunStore(self.runs_dir, self.shipped_runs)
         if self.profile == "paper":
             runs = [job for job in jobs if isinstance(job, Run)]
-            if runs := [run for run in runs if self.retrain or not store.get(run)]:
+            if runs := [run for run in runs if self.retrain or not self.store.get(run)]:
                 print(cost_estimate(runs))
-        return sweep(
+        records = sweep(
             jobs,
-            store,
+            self.store,
             data_dir=self.data_dir,
             retrain=self.retrain,
             device=self.worker_device or self.device,
             executor=self.executor,
         )
+        made_in = Counter(r.provenance["precision"] for r in records if r.kind == "run")
+        if len(made_in) > 1:
+            counts = " and ".join(f"{n} in {name}" for name, n in sorted(made_in.items()))
+            print(f"These runs differ in precision, which adds to their differences: {counts}.")
+        return records
 
-    def as_published(self, model: str) -> bool:
-        """Whether runs of `model` have the paper's own model and schedule."""
-        return self.profile == "paper" and model in PAPER_MODELS and not self.overrides
+    def as_published(self, model: str, task: str = "") -> bool:
+        """Whether runs of `model` have the paper's own model and schedule, and all of `task`."""
+        whole = "@" not in task
+        return self.profile == "paper" and model in PAPER_MODELS and whole and not self.overrides
 
     def save(self, figure: Figure, table: pd.DataFrame, suffix: str = "") -> None:
         """Write `<figures_dir>/<profile>/<name><suffix>` as PDF, PNG and CSV."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from coregate.data.fewshot import Split
+from coregate.data.fewshot import SPLIT_SEEDS, Split
 from coregate.experiments.experiment import OVERRIDABLE, Experiment
 from coregate.experiments.igate import IGATE_PROFILES, PAPER_MODEL, FewShotProfile, igate_settings
 from coregate.experiments.parameters import as_list
@@ -39,6 +39,11 @@ class FewShotExperiment(Experiment):
         """The repeats on each split."""
         return self.seeds or list(range(self.profiles[self.profile].seeds))
 
+    @property
+    def split_seeds(self) -> tuple[list[int], Sequence[int]]:
+        """Those of this execution and the paper's, as `not_run` takes them."""
+        return [split.seed for split in self.splits], SPLIT_SEEDS
+
     def __str__(self) -> str:
         return f"{super().__str__()} Splits: {', '.join(str(s.seed) for s in self.splits)}."
 
@@ -56,5 +61,6 @@ class FewShotExperiment(Experiment):
             for repeat in self.repeats
         ]
 
-    def as_published(self, model: str) -> bool:
-        return self.profile == "paper" and model == PAPER_MODEL and not self.overrides
+    def as_published(self, model: str, task: str = "") -> bool:
+        whole = "@" not in task
+        return self.profile == "paper" and model == PAPER_MODEL and whole and not self.overrides

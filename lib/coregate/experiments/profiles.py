@@ -23,6 +23,7 @@ class Profile:
     seeds: int
     note: str
     similarity_model: str = Settings.similarity_model
+    rotary_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 PROFILES = {
@@ -42,6 +43,7 @@ PROFILES = {
         seeds=10,
         note="The published models and settings, for GPUs.",
         similarity_model="sentence-transformers/stsb-roberta-large",
+        rotary_model="EleutherAI/gpt-j-6b",
     ),
 }
 

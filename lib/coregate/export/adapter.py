@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from coregate.files import check_writable, replacing
+from coregate.models.rotary import with_rotated_keys
 
 if TYPE_CHECKING:
     from coregate.classifier import PromptClassifier
@@ -19,7 +20,11 @@ def export_peft(model: "PromptClassifier", folder: Path) -> None:
     if reason := _obstacle(model):
         raise ValueError(f"Cannot export to PEFT: {reason}. Use save to keep this model.")
     check_writable(folder, "the adapter", "folder")
-    vectors, config = model.prompt().float().cpu(), model.backbone.config
+    vectors, config = model.prompt(), model.backbone.config
+    if model.settings.rotate_prefix:  # PEFT hands keys over as they are, at the first positions
+        positions = torch.arange(len(vectors), device=model.device)
+        vectors = with_rotated_keys(model.backbone, vectors, positions)
+    vectors = vectors.float().cpu()
     adapter: dict[str, Any] = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "CAUSAL_LM",

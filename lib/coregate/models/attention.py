@@ -35,8 +35,8 @@ class Padding:
 class Layout:
     """Who attends to whom. The T tokens fall into blocks, and each block has keys of its own.
 
-    Keys are drawn from a bank: the remembered places, then two rows for each token and for each of
-    a prefix's slots. The second of the two is a constant, through which no gradient flows.
+    Keys are drawn from a bank: the remembered places, then two rows for each token and for each
+    copy of a prefix's slot. The second of the two is a constant, through which no gradient flows.
     """
 
     lengths: list[int]  # tokens in each block

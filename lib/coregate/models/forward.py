@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from coregate.models.attention import Memory
 from coregate.models.backbone import first_position, is_masked
 from coregate.models.packing import Batch
+from coregate.models.rotary import with_rotated_keys
 
 
 def word_embeddings(backbone: Any, batch: Batch, placeholder: int) -> Tensor:
@@ -46,14 +47,23 @@ def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
 
 
 def hidden_states(
-    backbone: Any, embeddings: Tensor, prompt: Tensor, batch: Batch, memory: Memory | None = None
+    backbone: Any,
+    embeddings: Tensor,
+    prompt: Tensor,
+    batch: Batch,
+    memory: Memory | None = None,
+    rotate_prefix: bool = False,
 ) -> Tensor:
     """The last hidden state at `batch.read`: (R, D) in fp32.
 
     Nothing reads the other tokens after the last block's attention, so they skip the rest of it.
     """
-    # A prefix, for each layer: (2, P, heads, head width).
-    prefix = None if prompt.ndim == 2 else list(prompt.permute(1, 2, 0, 3, 4))
+    prefix = None
+    if prompt.ndim != 2:
+        slots = prompt.index_select(0, batch.slots)
+        if rotate_prefix:
+            slots = with_rotated_keys(backbone, slots, batch.slot_positions)
+        prefix = list(slots.permute(1, 2, 0, 3, 4))  # for each layer: (2, S, heads, head width)
     if batch.held is not None:
         embeddings = torch.where(batch.held[:, None], embeddings.detach(), embeddings)
     masked = is_masked(backbone.config)

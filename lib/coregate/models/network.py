@@ -29,6 +29,7 @@ class Network:
     precision: str
     token_budget: int
     gradient_checkpointing: bool = False
+    rotate_prefix: bool = False
 
     @property
     def backbone(self) -> Any:
@@ -50,7 +51,9 @@ class Network:
                 gates = self.gate(forward.each_example(words, batch))
             if gates is not None:
                 embeddings = forward.with_gates(embeddings, gates, batch)
-            return forward.hidden_states(self.backbone, embeddings, prompt, batch, memory)
+            return forward.hidden_states(
+                self.backbone, embeddings, prompt, batch, memory, self.rotate_prefix
+            )
 
     def backward(self, examples: Sequence[Example]) -> float:
         """Accumulate the gradient of these examples' mean loss, and return that loss."""
@@ -85,7 +88,8 @@ class Network:
         """
         prompt, done, memory, found = self.prompt(), 0, None, array("f")
         sequence: Callable[[Example], TokenSequence] = self.head.scoring_sequence
-        with self.dropout(False):
+        # While an outer autocast is open, even an idle one, trained weights are cast only once.
+        with self.dropout(False), torch.autocast(prompt.device.type, enabled=False):
             if demonstrations:
                 assert isinstance(self.head, CausalHead)
                 (batch,) = self._passes([self.head.demonstration_sequence(demonstrations)])

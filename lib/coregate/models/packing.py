@@ -99,6 +99,8 @@ class Batch:
     ids: Tensor  # (T,)
     positions: Tensor  # (T,)
     held: Tensor | None  # (T,) whether a token's embedding is a constant; None if none is
+    slots: Tensor  # (S,) every copy of a prefix's slots, each by its number in the prefix
+    slot_positions: Tensor  # (S,)
     layout: Layout
     examples: list[tuple[int, Example]]  # each with its first token's row
     read: Tensor  # (R,) the tokens whose next-token distribution is needed
@@ -143,7 +145,7 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
     read, read_index = token_row[places].unique(return_inverse=True)
 
     held = torch.tensor([flag for sequence in sequences for flag in sequence.held()])
-    own_row = torch.where(is_token, token_row, is_token.sum() + ~ids)
+    own_row = torch.where(is_token, token_row, is_token.sum() + (~is_token).cumsum(0) - 1)
     layout = _layout(sequences, is_token, 2 * own_row + (held & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
@@ -152,6 +154,8 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
         ids=ids[is_token].to(device),
         positions=positions[is_token].to(device),
         held=held[is_token].to(device) if held.any() else None,
+        slots=~ids[~is_token].to(device),
+        slot_positions=positions[~is_token].to(device),
         layout=layout.padded(device) if pads_attention(device) else layout,
         examples=examples,
         read=read.to(device),

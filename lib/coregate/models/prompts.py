@@ -47,7 +47,7 @@ class PTuning(nn.Module):
 class Prefix(nn.Module):
     """Li and Liang (2021): a key and a value for every layer, from a table and a perceptron.
 
-    In a rotary model the keys are not rotated, like keys handed over in a cache.
+    In a rotary model the keys are like those handed over in a cache, unless rotary.py turns them.
     """
 
     def __init__(self, slots: int, config: Any) -> None:

@@ -12,29 +12,39 @@ from coregate.report.plots import (
 from coregate.report.printed import published
 from coregate.report.stats import (
     OSGR_READINGS,
+    UNSIZED,
     Estimate,
     accuracy,
+    contrast,
+    detectable,
     estimate,
     gain,
     osgr,
+    osgr_by_row,
     over_seeds,
     score,
     verdict,
 )
-from coregate.report.tables import best_on_dev, readable, results, summary
+from coregate.report.tables import best_on_dev, changed_by, effects, readable, results, summary
 
 __all__ = [
     "COLOURS",
     "OSGR_READINGS",
     "REFERENCE",
+    "UNSIZED",
     "Estimate",
     "accuracy",
     "best_on_dev",
+    "changed_by",
+    "contrast",
+    "detectable",
+    "effects",
     "estimate",
     "gain",
     "interval_line",
     "interval_plot",
     "osgr",
+    "osgr_by_row",
     "over_seeds",
     "published",
     "readable",

@@ -16,8 +16,8 @@ from coregate.export.tables import spreadsheet_safe
 from coregate.report.stats import Estimate
 
 # From the colour-blind-safe Okabe-Ito palette.
-COLOURS = {"baseline": "#0072B2", "core": "#D55E00", "igate": "#009E73"}
-_MARKERS = {"baseline": "o", "core": "s", "igate": "^"}
+COLOURS = {"baseline": "#0072B2", "core": "#D55E00", "igate": "#009E73", "both": "#CC79A7"}
+_MARKERS = {"baseline": "o", "core": "s", "igate": "^", "both": "P"}
 _SERIES_COLOURS = ("#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "0.2", "#009E73", "#D55E00", "0.6")
 _SERIES_MARKERS = "os^vPDXh"
 # The line that marks the majority class, or no gain.

@@ -10,9 +10,10 @@ Few-shot runs have splits in the place of seeds, and the repeats on one split ar
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 from coregate.checks import one_of
 from coregate.runs import Record
@@ -20,6 +21,12 @@ from coregate.runs import Record
 RESAMPLES = 4000
 METRICS = ("accuracy", "f1")
 OSGR_READINGS = ("ratio of sums", "mean of ratios")
+POWER = 0.8
+# The claimed effect, where a paper claims a gain and prints no size for it.
+UNSIZED = math.ulp(0)
+
+# One of METRICS, or a function that gives a run's points on each test row.
+Metric = str | Callable[[Record], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,14 @@ class Estimate:
 
 def estimate(points: np.ndarray) -> Estimate:
     """The mean of a (seeds, rows) matrix. A resample uses the same rows for all of its seeds."""
-    return _bootstrap(lambda weights: weights @ points.T / weights.sum(1)[:, None], points.shape[1])
+    return _bootstrap(
+        lambda weights: weights @ points.T / weights.sum(1)[:, None], [points.shape[1]]
+    )
 
 
 def score(runs: Iterable[Record], metric: str) -> Estimate:
     """One configuration's "accuracy" or "f1" over its seeds, from the stored predictions."""
-    groups = list(_by_seed(runs).values())
-    found = _bootstrap(lambda weights: _scores(groups, metric, weights), len(groups[0][0].labels))
-    return found.within(0, 100)
+    return contrast([(1, runs, metric)]).within(0, 100)
 
 
 def accuracy(runs: Iterable[Record]) -> Estimate:
@@ -64,19 +71,51 @@ def accuracy(runs: Iterable[Record]) -> Estimate:
     return score(runs, "accuracy")
 
 
-def gain(runs: Iterable[Record], baseline: Iterable[Record], metric: str = "accuracy") -> Estimate:
+def gain(
+    runs: Iterable[Record], baseline: Iterable[Record], metric: Metric = "accuracy"
+) -> Estimate:
     """The score of `runs` less that of `baseline`, paired by seed and by test row."""
-    ours, base = _by_seed(runs), _by_seed(baseline)
-    if list(ours) != list(base):
-        raise ValueError(
-            f"A paired difference needs the same seeds, not {list(ours)} and {list(base)}."
-        )
-    a, b = list(ours.values()), list(base.values())
-    check_same_data(run for group in a + b for run in group)
-    return _bootstrap(
-        lambda weights: _scores(a, metric, weights) - _scores(b, metric, weights),
-        len(a[0][0].labels),
-    )
+    runs, baseline = list(runs), list(baseline)
+    check_same_data(runs + baseline)
+    return contrast([(1, runs, metric), (-1, baseline, metric)])
+
+
+def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimate:
+    """A weighted sum of configurations' scores: a mean gain, say, or one gain less another.
+
+    Each term is a weight, one configuration's runs, and their metric. All terms are paired by seed,
+    and those on one task by test row. Each task's rows are resampled apart.
+    """
+    by_rows: dict[str, list[tuple[float, list[list[Record]], Metric]]] = {}
+    by_name: dict[str, list[Record]] = {}
+    seeds: list[int] = []
+    for weight, runs, metric in terms:
+        groups = _by_seed(listed := list(runs))
+        if list(groups) != (seeds := seeds or list(groups)):
+            raise ValueError(
+                f"A paired difference needs the same seeds, not {seeds} and {list(groups)}."
+            )
+        data = listed[0].data
+        by_rows.setdefault(_rows_of(data), []).append((weight, list(groups.values()), metric))
+        by_name.setdefault(data["name"], []).extend(listed)
+    for same_task in by_name.values():
+        check_same_data(same_task)
+    tasks = list(by_rows.values())
+
+    def scores(*counts: np.ndarray) -> np.ndarray:
+        parts = zip(tasks, counts, strict=True)
+        return np.sum([w * _scores(arm, m, n) for task, n in parts for w, arm, m in task], axis=0)
+
+    return _bootstrap(scores, [len(arm[0][0].labels) for (_, arm, _), *_ in tasks])
+
+
+def detectable(effect: Estimate) -> float:
+    """The smallest true effect that an interval like this would support four times in five."""
+    if (freedom := len(effect.by_seed) - 1) < 1 or effect.low == effect.high:
+        return math.nan
+    critical = stats.t.ppf(0.975, freedom)
+    errors = optimize.brentq(lambda x: stats.nct.sf(critical, freedom, x) - POWER, 0, 2 * critical)
+    return float(errors * (effect.high - effect.mean) / critical)
 
 
 def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:
@@ -85,6 +124,16 @@ def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -
     if one_of("reading", reading, OSGR_READINGS) == "ratio of sums":
         return float(validation.sum() / batch.sum())
     return float((validation / batch).mean())
+
+
+def osgr_by_row(run: Record) -> np.ndarray:
+    """Each validation row's part in the ratio of sums, which is their mean: a `Metric`.
+
+    In a record without `row_drops` all rows have the same part, so they add nothing to an interval.
+    """
+    drops = run.probes["osgr"]
+    rows = drops.get("row_drops", [sum(drops["validation_drops"])] * len(run.labels))
+    return np.divide(rows, sum(drops["batch_drops"]))
 
 
 def over_seeds(values: Iterable[float]) -> Estimate:
@@ -108,8 +157,10 @@ def verdict(
         return "not in the paper"
     if len(effect.by_seed) < 2:
         return f"no verdict from one {unit}"
+    if effect.low == effect.high == 0:
+        return "no verdict: the arms never differ"
     if effect.low > 0:
-        return "supported"
+        return "supported" if claimed > 0 else "a gain, where the paper has none"
     if claimed <= 0:
         return "no gain claimed"
     if effect.high < claimed:
@@ -122,8 +173,7 @@ def check_same_data(records: Iterable[Record]) -> None:
     seen: dict[object, set[str]] = {}
     for record in records:
         data = record.data
-        shared = data.get("test_fingerprint", data["fingerprint"])
-        for scope, fingerprint in (("all", shared), (record.split, data["fingerprint"])):
+        for scope, fingerprint in (("all", _rows_of(data)), (record.split, data["fingerprint"])):
             seen.setdefault(scope, set()).add(f"{data['name']} ({fingerprint})")
     if found := next((names for names in seen.values() if len(names) > 1), None):
         raise ValueError(
@@ -133,17 +183,25 @@ def check_same_data(records: Iterable[Record]) -> None:
         )
 
 
-def _bootstrap(scores: Callable[[np.ndarray], np.ndarray], rows: int) -> Estimate:
-    """`scores` takes how often each resample holds each row, and gives (resamples, seeds)."""
-    (by_seed,) = scores(np.ones((1, rows)))
+def _rows_of(data: Mapping[str, Any]) -> str:
+    return data.get("test_fingerprint", data["fingerprint"])
+
+
+def _bootstrap(scores: Callable[..., np.ndarray], rows: Sequence[int]) -> Estimate:
+    """`scores` takes, for each task, how often each resample holds each of its `rows`, and gives
+    (resamples, seeds)."""
+    (by_seed,) = scores(*(np.ones((1, n)) for n in rows))
     seeds, mean, margin = len(by_seed), float(by_seed.mean()), math.nan
     if seeds > 1:
         rng = np.random.default_rng(0)
-        seed_counts = rng.multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
+
+        def counts(n: int, resamples: int) -> np.ndarray:
+            return rng.multinomial(n, np.full(n, 1 / n), resamples) * 1.0
+
         means = np.concatenate(
             [  # in parts, since QQP has 40,000 rows
-                part * scores(rng.multinomial(rows, np.full(rows, 1 / rows), len(part)) * 1.0)
-                for part in np.array_split(seed_counts, 10)
+                part * scores(*(counts(n, len(part)) for n in rows))
+                for part in np.array_split(counts(seeds, RESAMPLES), 10)
             ]
         ).mean(1)
         margin = float(stats.t.ppf(0.975, seeds - 1) * means.std(ddof=1))
@@ -161,8 +219,10 @@ def _by_seed(runs: Iterable[Record]) -> dict[int, list[Record]]:
     return dict(sorted(groups.items()))
 
 
-def _scores(groups: Sequence[Sequence[Record]], metric: str, weights: np.ndarray) -> np.ndarray:
+def _scores(groups: Sequence[Sequence[Record]], metric: Metric, weights: np.ndarray) -> np.ndarray:
     def of(run: Record) -> np.ndarray:
+        if callable(metric):
+            return weights @ metric(run) / len(run.labels)
         predicted, true = np.array(run.predictions), np.array(run.labels)
         if one_of("metric", metric, METRICS) == "accuracy":
             return 100 * (weights @ (predicted == true)) / len(true)

@@ -1,11 +1,13 @@
 """Records as DataFrames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
 import pandas as pd
 
-from coregate.report.stats import Estimate, accuracy, check_same_data
+from coregate.checks import one_of
+from coregate.report.stats import Estimate, accuracy, check_same_data, contrast
 from coregate.runs import Record, digest
 
 
@@ -46,6 +48,19 @@ def summary(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     )
 
 
+def effects(
+    arms: pd.DataFrame, weights: Mapping[str, Mapping[str, float]], by: Sequence[str]
+) -> pd.DataFrame:
+    """For each group of a `summary`, each named weighted sum of the accuracies in column "arm"."""
+    found = []
+    for cell, group in arms.groupby(list(by), sort=False):
+        records = dict(zip(group["arm"], group["records"], strict=True))
+        for name, terms in weights.items():
+            gain = contrast((weight, records[arm], "accuracy") for arm, weight in terms.items())
+            found.append((*cell, name, gain))
+    return pd.DataFrame(found, columns=[*by, "effect", "gain"])
+
+
 def best_on_dev(records: Iterable[Record]) -> list[Record]:
     """Of few-shot runs that tried several settings, each split's best by its dev rows.
 
@@ -61,6 +76,21 @@ def best_on_dev(records: Iterable[Record]) -> list[Record]:
         return fmean(record.metrics["dev_score"] for record in repeats)
 
     return [record for split in tried.values() for record in max(split.values(), key=dev_score)]
+
+
+def changed_by(records: Iterable[Record], control: str) -> float:
+    """The predictions, in an average gated run, that change under a control of `probes["gate"]`.
+
+    "swapped" and "averaged" replace a row's own gate. "jittered" shows what bf16's rounding does
+    by itself, and counts as no change in fp32, where it is not taken.
+    """
+    one_of("control", control, ("swapped", "averaged", "jittered"))
+
+    def changed(record: Record) -> int:
+        found = record.probes["gate"].get(control, {"predictions": record.predictions})
+        return np.not_equal(found["predictions"], record.predictions).sum()
+
+    return fmean(map(changed, records))
 
 
 def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:

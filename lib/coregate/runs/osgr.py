@@ -11,6 +11,8 @@ from coregate.classifier import PromptClassifier
 from coregate.data.rows import Row
 from coregate.settings import Settings
 
+ROW_LOSSES = "row_losses"  # in the history, at both ends of the window
+
 
 @dataclass(frozen=True)
 class Osgr:
@@ -37,20 +39,31 @@ class Osgr:
 
     def measure(
         self, model: PromptClassifier, step: int, train: Sequence[Row], validation: Sequence[Row]
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         """The losses after `step` that it, or the next step, needs. Every row is read alone."""
-        window, found = self.window(model.settings, len(train)), {}
+        window = self.window(model.settings, len(train))
+        found: dict[str, Any] = {}
         for name, measured in (("batch_loss", step), ("next_batch_loss", step + 1)):
             if measured in window:
                 found[name] = model.loss([train[i] for i in model.batches[measured - 1]])
-        return found and found | {"validation_loss": model.loss(validation)}
+        if found:
+            losses = model.losses(validation)
+            found["validation_loss"] = float(losses.mean())
+            if step in (window[0] - 1, window[-1]):
+                found[ROW_LOSSES] = losses.tolist()
+        return found
 
     @staticmethod
     def drops(history: Sequence[dict[str, Any]]) -> dict[str, list[float]]:
-        """Each measured step's number, and how far it lowered the two losses."""
+        """Each measured step's number and how far it lowered the two losses, and how far the whole
+        window lowered each validation row's."""
         steps = [(before, after) for before, after in pairwise(history) if "batch_loss" in after]
-        return {
+        found = {
             "steps": [after["step"] for _, after in steps],
             "batch_drops": [a["next_batch_loss"] - b["batch_loss"] for a, b in steps],
             "validation_drops": [a["validation_loss"] - b["validation_loss"] for a, b in steps],
         }
+        if ROW_LOSSES in (first := steps[0][0]):
+            ends = zip(first[ROW_LOSSES], steps[-1][1][ROW_LOSSES], strict=True)
+            found["row_drops"] = [round(before - after, 7) for before, after in ends]
+        return found

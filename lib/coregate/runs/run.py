@@ -20,7 +20,7 @@ from coregate.files import sha256
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import hub_commit, inspect_model
 from coregate.runs.jobs import Advance, Job, describe, digest
-from coregate.runs.osgr import Osgr
+from coregate.runs.osgr import ROW_LOSSES, Osgr
 from coregate.runs.probes import gate_probes
 from coregate.runs.provenance import provenance
 from coregate.runs.record import FORMAT, Record, tensor_to_json
@@ -87,6 +87,8 @@ class Run(Job):
         train, test = task.train.to_list(), task.validation.to_list()
         dev = task.dev.to_list() if self.split else None
         settings = self.settings
+        if self.osgr and settings.precision == "auto":  # bf16's rounding would hide a step's drop
+            settings = replace(settings, precision="fp32")
         model = PromptClassifier(**vars(settings), device=device, progress=False)
         truncated = {
             part: sum(example.truncated for example in model.encoder.encode(rows))
@@ -136,7 +138,10 @@ class Run(Job):
             },
             predictions=predictions,
             labels=labels,
-            history=[{name: _short(x) for name, x in step.items()} for step in model.history],
+            history=[
+                {name: _short(x) for name, x in step.items() if name != ROW_LOSSES}
+                for step in model.history
+            ],
             probes=probes,
         )
 

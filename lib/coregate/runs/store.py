@@ -31,6 +31,13 @@ class RunStore:
             path = self.also_read / path.name
         return read_record(path) if path.exists() else None
 
+    def named_like(self, job: Job) -> list[Record]:
+        """The records of `job` and of all that differ from it only in what a name leaves out."""
+        folders = filter(None, (self.also_read, self.folder))
+        pattern = f"{job.name}-{'[0-9a-f]' * len(job.key)}.json"
+        paths = {path.name: path for folder in folders for path in folder.glob(pattern)}
+        return [read_record(paths[name]) for name in sorted(paths)]
+
     def put(self, job: Job, record: Record) -> None:
         """Write `job`'s record under a temporary name, then rename it."""
         write_record(self.path(job), record)
