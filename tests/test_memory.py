@@ -134,3 +134,7 @@ def test_the_first_budget_follows_the_free_memory(make, monkeypatch, free, expec
     monkeypatch.setattr("coregate.models.budget.free_bytes", lambda device: free)
     assert make().token_budget == expected  # 2 layers x 32 channels x 56 bytes for a token
     assert make(token_budget=300).token_budget == 300
+
+
+def test_a_backbone_in_bf16_starts_with_twice_the_budget(make):
+    assert make(precision="bf16").token_budget == 2 * make().token_budget

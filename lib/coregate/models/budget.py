@@ -16,8 +16,10 @@ from coregate.models.network import Network
 T = TypeVar("T")
 
 # Enough tokens to keep the matrix products at full rate, and no more. A trained backbone gets more,
-# since each further pass writes a gradient for all of its weights.
+# since each further pass writes a gradient for all of its weights. So does one in bf16, where
+# each pass through the fp32 head is a larger share of the time.
 CPU_TOKEN_BUDGET = 512
+CPU_BF16_BUDGET = 1024
 CPU_FINE_TUNING_BUDGET = 1024
 GPU_TOKEN_BUDGET = 16384
 
@@ -45,7 +47,9 @@ def starting_budget(backbone: Any, checkpointing: bool) -> int:
     per_token = layers * config.hidden_size * (_TRAINED_BYTES if trained else _FROZEN_BYTES)
     room = _USABLE_SHARE * (free_bytes(device) - _OPTIMIZER_BYTES * trained)
 
-    on_cpu = CPU_FINE_TUNING_BUDGET if trained else CPU_TOKEN_BUDGET
+    in_bf16 = any(p.dtype == torch.bfloat16 for p in backbone.parameters())
+    frozen = CPU_BF16_BUDGET if in_bf16 else CPU_TOKEN_BUDGET
+    on_cpu = CPU_FINE_TUNING_BUDGET if trained else frozen
     budget = on_cpu if device.type == "cpu" else GPU_TOKEN_BUDGET
     while budget > 1 and budget * per_token > room:
         budget //= 2
