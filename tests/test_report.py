@@ -108,7 +108,8 @@ def test_changed_predictions_are_counted_for_an_average_run():
         return replace(record(0, LABELS), probes=probes)
 
     runs = [gated(swapped=[0, 1, 1, 0]), gated(swapped=[1, 0, 1, 2], jittered=[0, 0, 1, 2])]
-    assert [report.changed_by(runs, control) for control in ("swapped", "jittered")] == [1.5, 0.5]
+    assert [report.changed_by(runs, control) for control in ("swapped", "jittered")] == [1.5, 1]
+    assert math.isnan(report.changed_by(runs[:1], "jittered"))
 
 
 def test_a_gain_is_paired_by_seed_whatever_the_order():

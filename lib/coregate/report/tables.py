@@ -82,15 +82,15 @@ def changed_by(records: Iterable[Record], control: str) -> float:
     """The predictions, in an average gated run, that change under a control of `probes["gate"]`.
 
     "swapped" and "averaged" replace a row's own gate. "jittered" shows what bf16's rounding does
-    by itself, and counts as no change in fp32, where it is not taken.
+    by itself. Runs in fp32 do not take it, and if all are, the answer is NaN.
     """
     one_of("control", control, ("swapped", "averaged", "jittered"))
-
-    def changed(record: Record) -> int:
-        found = record.probes["gate"].get(control, {"predictions": record.predictions})
-        return np.not_equal(found["predictions"], record.predictions).sum()
-
-    return fmean(map(changed, records))
+    changed = [
+        np.not_equal(record.probes["gate"][control]["predictions"], record.predictions).sum()
+        for record in records
+        if control in record.probes["gate"]
+    ]
+    return fmean(changed) if changed else np.nan
 
 
 def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:

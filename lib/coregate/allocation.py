@@ -1,0 +1,26 @@
+"""How torch allocates on a CPU. It reads these switches on first use; a user's own are kept."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def ask_for_huge_pages() -> None:
+    """Put large tensors in huge pages, where Linux gives those only on request.
+
+    Fine-tuning frees and allocates every gradient at each step, and faulting them in page by page
+    took a sixth of the time.
+    """
+    with suppress(OSError):
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def keep_few_kernels() -> None:
+    """Keep the bf16 kernels of a few passes, in place of a thousand.
+
+    Nearly every pass has a new number of tokens, so an old kernel is seldom used again, and each
+    one that is kept holds a piece of the heap.
+    """
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
