@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-NOTEBOOKS := $(wildcard notebooks/*.ipynb)
+# The scorecard comes last, since it reads the runs of all the others.
+SCORECARD := notebooks/scorecard.ipynb
+NOTEBOOKS := $(filter-out $(SCORECARD),$(wildcard notebooks/*.ipynb)) $(SCORECARD)
 
 # Options for every notebook, as in: make figures PROFILE=quick ARGS="-p retrain True"
 PROFILE ?= cpu

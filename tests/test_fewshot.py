@@ -165,6 +165,17 @@ def test_each_split_and_repeat_has_a_seed_of_its_own_and_the_arms_share_it():
     assert experiment.runs("mrpc", "p-tuning", **spelled_out) == igate
 
 
+@pytest.mark.parametrize(
+    ("profile", "splits", "expected"),
+    [("cpu", None, [13, 21, 42]), ("cpu", "13", [13]), ("quick", None, [13])],
+)
+def test_a_notebook_s_own_default_splits_yield_to_the_parameter(profile, splits, expected):
+    given = dict.fromkeys(COMMON) | {"profile": profile, "retrain": False, "splits": splits}
+    experiment = FewShotExperiment.start("name", given).with_default_splits(cpu=3)
+    assert experiment.split_seeds[0] == expected
+    assert {split.test_rows for split in experiment.splits} == {1000 if profile == "cpu" else 16}
+
+
 def test_the_paper_profile_has_the_published_settings():
     mrpc, qqp, rte = (
         igate_settings("paper", ROBERTA, t, "p-tuning") for t in ("mrpc", "qqp", "rte")

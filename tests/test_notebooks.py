@@ -36,6 +36,10 @@ GRIDS = {
     "igate_table4_ablation": 5,
     "igate_figure2_gate_weights": 1,
     "igate_figure3_cosine": 1,
+    "beyond_gate_controls": 4,
+    "beyond_rope_prefix": 4,
+    "beyond_core_with_gate": 4,
+    "scorecard": 6,
 }
 WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets"}
 WITHOUT_RUNS |= {"speed", "your_data"}

@@ -40,6 +40,8 @@ CORE = {  # each notebook's runs, models, tasks and prompts
     "table3_osgr": (120, {XL}, {"cb", "rte"}, PROMPTS),
     "table4_similarity": (150, {XL}, {"cb", "rte", "wic"}, {"p-tuning"}),
     "figure3_few_shot": (60, {XL}, {"cb", "rte", "wic"}, {"p-tuning"}),
+    "beyond_core_with_gate": (80, {XL}, {"cb", "rte"}, {"p-tuning"}),
+    "beyond_rope_prefix": (60, {GPTJ}, {"cb", "rte", "wic"}, {"prefix"}),
     "appendix_a_objective": (1, {XL}, {"cb"}, {"p-tuning"}),
 }
 IGATE = {  # each notebook's runs, tasks and gates
@@ -51,6 +53,7 @@ IGATE = {  # each notebook's runs, tasks and gates
         {"mrpc"},
         {"trained", "no-cnn", "no-sigmoid", "no-dense", "none"},
     ),
+    "beyond_gate_controls": (120, {"mrpc", "qqp"}, {"trained", "frozen", "constant", "none"}),
     "igate_figure2_gate_weights": (30, {"mrpc", "qqp"}, {"trained"}),
     "igate_figure3_cosine": (30, {"mrpc", "qqp"}, {"trained"}),
     "igate_figure4_prompt_length": (450, {"mrpc"}, {"trained"}),
@@ -129,7 +132,9 @@ def test_a_paper_grid_of_igate_is_the_paper_s(plan, name):
         assert set(runs["template"].str.count("{soft}")) == set(range(1, 11))
 
 
-@pytest.mark.parametrize("name", ["figure1_method", "igate_figure1_method", "your_data"])
+@pytest.mark.parametrize(
+    "name", ["figure1_method", "igate_figure1_method", "your_data", "scorecard"]
+)
 def test_a_notebook_without_runs_stops_too(plan, name):
     assert plan(name) is None
 
@@ -141,11 +146,25 @@ def test_measurements_are_listed_without_a_cost(plan, name):
 
 
 def test_only_what_is_missing_has_a_cost_and_it_is_near_the_recorded_one(plan):
-    runs = plan("table1_main", profile="cpu", runs_dir=None, seeds=[0, 99])
+    runs = plan("table1_main", profile="cpu", runs_dir=None, tasks="cb", seeds=[0, 99])
     assert list(runs["recorded"]) == list(runs["seed"] == 0) == list(runs["two_core_hours"] == 0)
-    records = (ROOT / "figures" / "runs").glob("cb-prefix-s?-seed?-*.json")
-    seconds = min(json.loads(path.read_text())["provenance"]["seconds"] for path in records)
+    paths = (ROOT / "figures" / "runs").glob("cb-prefix-s?-seed?-*.json")
+    origins = [json.loads(path.read_text())["provenance"] for path in paths]
+    seconds = min(origin["seconds"] for origin in origins if origin["precision"] == "fp32")
     assert 3600 * runs["two_core_hours"].max() == pytest.approx(seconds, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("table1_main", {"prompts": "prefix"}),
+        ("table1_main", {"tasks": "cb"}),
+        ("igate_table2_main", {"methods": "dart"}),
+        ("igate_table2_main", {"splits": "13"}),
+    ],
+)
+def test_a_part_of_an_uneven_cpu_grid_needs_no_training(plan, name, given):
+    assert plan(name, profile="cpu", runs_dir=None, **given)["recorded"].all()
 
 
 def test_under_papermill_a_dry_run_succeeds_with_no_hub_and_no_data(tmp_path, monkeypatch):

@@ -71,6 +71,34 @@ def test_without_an_effect_the_interval_covers_zero(monkeypatch, seeds, rows, se
     assert np.mean(covered) >= 0.9
 
 
+@pytest.mark.parametrize(("skill", "least", "most"), [(0, 0, 0.05), (0.3, 0.95, 1)])
+def test_only_reading_the_rows_is_above_chance(skill, least, most):
+    rng = np.random.default_rng(0)
+    labels = [0] * 160 + [1] * 40
+
+    def run(seed, guesses):
+        return record(
+            seed, np.where(rng.random(200) < skill, labels, guesses).tolist(), "a", labels
+        )
+
+    found = []
+    for _ in range(200):
+        guesses = 1 * (rng.random(200) < 0.1)  # 74% right, and the same in every run
+        found.append(report.above_chance([run(seed, guesses) for seed in range(3)]))
+    assert least <= np.mean(found) <= most
+
+
+def test_constant_answers_are_not_above_chance():
+    assert not report.above_chance([record(seed, [seed % 3] * 4) for seed in range(7)])
+    assert report.above_chance([record(0, LABELS)])
+
+
+def test_one_lucky_run_among_guessers_is_not_above_chance():
+    labels = [0, 1] * 100
+    guessers = [record(seed, [0] * 200, labels=labels) for seed in (1, 2)]
+    assert not report.above_chance([record(0, labels, labels=labels), *guessers])
+
+
 def test_a_contrast_resamples_each_task_s_rows_apart():
     points = np.random.default_rng(0).normal(size=40)
 

@@ -19,6 +19,7 @@ class FewShotExperiment(Experiment):
     overridable: ClassVar[Sequence[str]] = (*OVERRIDABLE, "backbone_learning_rate", "eval_every")
 
     splits: tuple[Split, ...] = ()
+    splits_given: bool = False
 
     @classmethod
     def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
@@ -26,8 +27,16 @@ class FewShotExperiment(Experiment):
         if len(experiment.models) > 1:
             raise ValueError(f"This notebook takes one model at a time, not {experiment.models}.")
         profile = cls.profiles[experiment.profile]
-        seeds = as_list("splits", namespace["splits"], int) or profile.splits
-        return replace(experiment, splits=tuple(map(profile.split, seeds)))
+        given = as_list("splits", namespace["splits"], int)
+        splits = tuple(map(profile.split, given or profile.splits))
+        return replace(experiment, splits=splits, splits_given=bool(given))
+
+    def with_default_splits(self, **counts: int) -> Self:
+        """The same with another count of splits in the named profiles, unless `splits` is set."""
+        if self.splits_given or self.profile not in counts:
+            return self
+        seeds = SPLIT_SEEDS[: counts[self.profile]]
+        return replace(self, splits=tuple(map(self.profiles[self.profile].split, seeds)))
 
     @property
     def model(self) -> str:

@@ -118,6 +118,22 @@ def detectable(effect: Estimate) -> float:
     return float(errors * (effect.high - effect.mean) / critical)
 
 
+def above_chance(runs: Iterable[Record]) -> bool:
+    """Whether these runs, taken together, tell a task's classes apart at all.
+
+    Their mean recall over the classes must pass chance by more than the noise of the runs and of
+    the test rows, at 95%. Accuracy would not do: a constant answer can have a high one.
+    """
+    listed = list(runs)
+    check_same_data(listed)
+    labels = np.array(listed[0].labels)
+    right = np.array([np.equal(run.predictions, labels) for run in listed])
+    by_class = [right[:, labels == label] for label in np.unique(labels)]  # each (runs, rows)
+    leads = np.sum([c.mean(1) for c in by_class], axis=0) - 1  # a guesser's recalls sum to 1
+    variance = leads.var() / len(leads) + sum(c.mean(0).var() / c.shape[1] for c in by_class)
+    return bool(leads.mean().round(9) > stats.norm.ppf(0.975) * math.sqrt(variance))
+
+
 def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:
     """The one-step generalization ratio of a run's `probes["osgr"]`, by either of two readings."""
     validation, batch = np.array(drops["validation_drops"]), np.array(drops["batch_drops"])
