@@ -97,6 +97,7 @@ def test_a_paper_grid_of_core_is_the_paper_s(plan, name):
         assert run.epochs == EPOCHS[run.task] if run.task in EPOCHS else run.steps == 20 * 78
         assert (run.batch_size, run.train_backbone) == (32, False)
     arm = ["model", "task", "prompt", "sequence_size", "objective", "sampling"]
+    arm += ["gate", "rotate_prefix"]
     for (model, task, *_), seeds in runs.groupby(arm)["seed"]:
         count = {XL: (10, 5), GPTJ: (5, 3)}[model][task == "multirc"]
         assert list(seeds) == list(range(1 if name == "appendix_a_objective" else count))
