@@ -67,6 +67,7 @@ def _html(kind: str, text: str) -> str:
     if kind == "text":
         return escape(text)
     style = (
-        f"background:{_BACKGROUNDS[kind]};color:#000;border-radius:3px;padding:1px 4px;margin:2px"
+        f"background:{_BACKGROUNDS[kind]};color:#000;border-radius:3px;padding:1px 4px;margin:2px;"
+        "white-space:pre"
     )
     return f'<span style="{style}">{escape(text)}</span>'
