@@ -225,3 +225,7 @@ def test_the_interval_over_seeds_is_student_s():
     found = report.over_seeds([1, 2, 6])  # the standard error is the root of 7/3, and t is 4.303
     assert (found.mean, found.low, found.high) == pytest.approx((3, -3.572, 9.572), abs=1e-3)
     assert f"{report.over_seeds([2])}" == "2.0"
+
+
+def test_differences_that_cancel_print_without_a_minus():
+    assert f"{report.over_seeds([0.3 - 0.1 - 0.2]):+.1f}" == "+0.0"

@@ -41,7 +41,8 @@ class Estimate:
     def __format__(self, spec: str) -> str:
         spec = spec or ".1f"
         bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
-        return f"{self.mean:{spec}}{bounds}"
+        mean = round(self.mean, 12) + 0.0  # or differences that cancel could print as -0.0
+        return f"{mean:{spec}}{bounds}"
 
     def scaled(self, factor: float) -> "Estimate":
         """The same in another unit. `factor` is above zero, and taken to be exact."""
