@@ -11,6 +11,7 @@ import torch
 
 from coregate import Settings, Task, report
 from coregate.runs import RECIPE, Measurement, Run, RunStore, sweep
+from coregate.runs.sweep import difference
 from support import TEMPLATES, WORDS, write_cb
 
 
@@ -70,6 +71,19 @@ def test_retraining_reports_the_difference_and_keeps_the_record(run, tmp_path, c
     assert "(+0.00); 0 of 57 predictions differ" in capsys.readouterr().out
     assert (again.history, again.probes) == (first.history, first.probes)
     assert path.read_bytes() == stored
+
+
+@pytest.mark.parametrize("other", [{"precision": "bf16"}, {"hardware": "an abacus"}, {}])
+def test_a_retrained_run_that_differs_names_another_machine(run, tmp_path, other):
+    (fresh,) = sweep([run()], tmp_path, device="cpu")
+    elsewhere = replace(fresh, provenance=fresh.provenance | other)
+    assert "rounding" not in difference(fresh, elsewhere)
+
+    changed = [(fresh.predictions[0] + 1) % 3, *fresh.predictions[1:]]
+    told = difference(fresh, replace(elsewhere, predictions=changed))
+    assert "1 of 57 predictions differ" in told
+    assert ("rounding differs" in told) == bool(other)
+    assert all(value in told for value in other.values())
 
 
 def test_whatever_changes_the_result_changes_the_key(run, tiny, monkeypatch):

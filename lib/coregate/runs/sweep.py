@@ -132,10 +132,14 @@ def difference(fresh: Record, recorded: Record) -> str:
         return f"differs from its record in {', '.join(changed)}" if changed else "as recorded"
     now, then = fresh.metrics["accuracy"], recorded.metrics["accuracy"]
     changed_rows = np.not_equal(fresh.predictions, recorded.predictions)
-    return (
+    told = (
         f"accuracy {now:.2f}, recorded {then:.2f} ({now - then:+.2f}); "
         f"{changed_rows.sum()} of {len(changed_rows)} predictions differ"
     )
+    here, there = ("in {precision} on {hardware}".format(**r.provenance) for r in (fresh, recorded))
+    if here != there and changed_rows.any():
+        told += f". It ran {here} and the record {there}, so rounding differs"
+    return told
 
 
 def _bar(jobs: int, visible: bool) -> tqdm:
