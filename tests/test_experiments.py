@@ -185,3 +185,8 @@ def test_what_was_not_run_is_named_with_its_command():
 def test_a_name_may_hold_brackets_and_commas():
     assert as_list("columns", "Comment (optional)") == ["Comment (optional)"]
     assert as_list("columns", '["Why, or why not?", "b"]') == ["Why, or why not?", "b"]
+
+
+@pytest.mark.parametrize(("seeds", "ending"), [([7], ". Seed 7."), (2, ". Seeds 0, 1.")])
+def test_an_experiment_names_its_seeds_and_does_not_seem_to_count_them(seeds, ending):
+    assert str(start(seeds=seeds)).endswith(ending)

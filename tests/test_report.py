@@ -229,3 +229,17 @@ def test_the_interval_over_seeds_is_student_s():
 
 def test_differences_that_cancel_print_without_a_minus():
     assert f"{report.over_seeds([0.3 - 0.1 - 0.2]):+.1f}" == "+0.0"
+
+
+@pytest.mark.parametrize("index", ["model", ["model", "task"]])
+@pytest.mark.parametrize(
+    ("models", "shown"),
+    [
+        (["openai-community/gpt2", "my/folder/", "."], ["gpt2", "folder", "."]),
+        (["first/model", "second/model"], ["first/model", "second/model"]),
+    ],
+)
+def test_a_table_shortens_the_names_of_models_that_stay_distinct(index, models, shown):
+    table = pd.DataFrame({"model": models, "task": "cb", "score": 1.0}).set_index(index)
+    assert list(report.readable(table).index.get_level_values("model")) == shown
+    assert list(table.index.get_level_values("model")) == models

@@ -107,7 +107,7 @@ class Experiment:
 
     def __str__(self) -> str:
         changed = f" Changed settings: {self.overrides}." if self.overrides else ""
-        seeds = f" Seeds: {', '.join(map(str, self.seeds))}." if self.seeds else ""
+        seeds = f" {parameters.named('Seed', self.seeds)}." if self.seeds else ""
         return f"Profile {self.profile}. {self.profiles[self.profile].note}{changed}{seeds}"
 
     def with_default_seeds(self, **counts: int) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from coregate.data.fewshot import SPLIT_SEEDS, Split
 from coregate.experiments.experiment import OVERRIDABLE, Experiment
 from coregate.experiments.igate import IGATE_PROFILES, PAPER_MODEL, FewShotProfile, igate_settings
-from coregate.experiments.parameters import as_list
+from coregate.experiments.parameters import as_list, named
 from coregate.runs import Run
 
 
@@ -54,7 +54,7 @@ class FewShotExperiment(Experiment):
         return [split.seed for split in self.splits], SPLIT_SEEDS
 
     def __str__(self) -> str:
-        return f"{super().__str__()} Splits: {', '.join(str(s.seed) for s in self.splits)}."
+        return f"{super().__str__()} {named('Split', [split.seed for split in self.splits])}."
 
     def runs(self, task: str, method: str, split: Split | None = None, **changes: Any) -> list[Run]:
         """One configuration of `igate_settings`: a run for each repeat, on `split` or on all.

@@ -42,8 +42,7 @@ IGATE_PROFILES = {
     "cpu": FewShotProfile(
         (PAPER_MODEL,),
         seeds=1,
-        note="The paper's model and the real benchmarks, with a shorter schedule and at most 1,000 "
-        "test rows.",
+        note="The paper's model, with fewer steps and at most 1,000 test rows.",
         splits=SPLIT_SEEDS[:1],
         test_rows=1000,
     ),

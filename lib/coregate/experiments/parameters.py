@@ -118,6 +118,11 @@ def as_executor(kind: Any, workers: Any, slurm: Any) -> Executor:
     return Executor(kind, count, as_mapping("slurm", slurm) or {})
 
 
+def named(noun: str, numbers: Collection[int]) -> str:
+    """Such as "Split 13" or "Splits 13, 21", which nobody takes for a count."""
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
 def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:
     """A conclusion's line on what was left out, if anything. Each value is (run, all there are)."""
     absent, options = [], []

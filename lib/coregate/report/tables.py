@@ -1,6 +1,7 @@
 """Records as DataFrames."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from statistics import fmean
 
 import numpy as np
@@ -94,11 +95,18 @@ def changed_by(records: Iterable[Record], control: str) -> float:
 
 
 def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
-    """A table for display: scores rounded, estimates with their intervals, gaps blank."""
+    """A table for display: scores rounded, estimates with their intervals, gaps blank.
+
+    Models in the index lose their owner's name, unless it is needed to tell them apart.
+    """
 
     def cell(value: object) -> object:
         if isinstance(value, Estimate | float):
             return "" if pd.isna(value) else f"{value:.{decimals}f}"
         return value
 
+    if "model" in table.index.names:
+        short = {name: PurePath(name).name or name for name in table.index.unique("model")}
+        if len(set(short.values())) == len(short):
+            table = table.rename(index=short, level="model")
     return table.map(cell).rename(columns=lambda name: name.replace("_", " "))
