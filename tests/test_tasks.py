@@ -98,6 +98,33 @@ def test_a_partial_copy_has_a_name_of_its_own(tmp_path, rows):
         load_task("cb@100", tmp_path)
 
 
+def write_boolq(root, train, validation):
+    (root / "boolq").mkdir()
+    for split, rows in (("train", train), ("validation", validation)):
+        (root / "boolq" / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return root
+
+
+def test_the_recorded_part_of_boolq_is_cut_from_a_complete_copy(tmp_path):
+    rows = [{"passage": "P", "question": str(i), "label": i % 2} for i in range(9427)]
+    write_boolq(tmp_path, rows, rows[:3270])
+    assert len(load_task("boolq", tmp_path).train) == 9427
+    part = load_task("boolq@1933", tmp_path)
+    places = list(map(int, part.train["question"]))
+    assert (part.name, len(set(places)), len(part.validation)) == ("boolq@1933", 1933, 3270)
+    assert (places[:4], places[-1]) == ([1, 7, 11, 13], 9426)
+    with pytest.raises(ValueError, match="the copy within reach is 'boolq'"):
+        load_task("boolq@1934", tmp_path)
+
+
+def test_that_cut_has_the_fingerprint_of_the_real_part(benchmarks, tmp_path):
+    real = load_task("boolq@1933", benchmarks)
+    by_place = {row["idx"]: row for row in real.train}
+    filler = real.validation[0]
+    write_boolq(tmp_path, [by_place.get(i, filler) for i in range(9427)], real.validation)
+    assert load_task("boolq@1933", tmp_path).fingerprint == real.fingerprint
+
+
 def test_a_missing_split_column_or_label_is_named(tmp_path, rows):
     with pytest.raises(ValueError, match="no train file"):
         _ = load_task("cb", write_cb(tmp_path / "a", rows, ["validation"])).train

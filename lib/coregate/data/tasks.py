@@ -23,6 +23,8 @@ from coregate.readers.tables import read_table
 SPLITS = ("train", "validation")
 _NAMES = [*BENCHMARKS, *SAMPLES]
 _SAMPLES_DIR = Path(__file__).parent / "samples"
+# For each partial copy that runs are recorded on: its places among the official training rows.
+_SUBSETS = {path.stem: path for path in (Path(__file__).parent / "subsets").glob("*.txt")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,7 +131,7 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
 
     A folder holds `<task>/<split>.jsonl.gz` files with the hub's columns, or an original GLUE or
     SuperGLUE download. "sample-nli" and "sample-paraphrase" ship with the package; they never stand
-    in for a benchmark that cannot be found.
+    in for a benchmark that cannot be found. "boolq@1933" is also cut from a complete BoolQ.
     """
     base = base_name(name)
     if base in SAMPLES:
@@ -143,6 +145,9 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     found = base
     if (train, validation) != benchmark.rows:
         found += f"@{train}" if validation == benchmark.rows[1] else f"@{train}+{validation}"
+    elif name in _SUBSETS:
+        places = np.array(_SUBSETS[name].read_text(encoding="ascii").split(), dtype=int)
+        splits["train"], found = splits["train"].select(places), name
     if name not in (base, found):
         raise ValueError(
             f"{name!r} was asked for, but the copy within reach is {found!r}. "

@@ -127,10 +127,10 @@ def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:
     """A conclusion's line on what was left out, if anything. Each value is (run, all there are)."""
     absent, options = [], []
     for name, (run, every) in parameters.items():
-        done = {str(value).partition("@")[0] for value in run}
+        done = {str(value).partition("@")[0]: str(value) for value in run}  # partial copies count
         if missing := [str(value) for value in every if str(value) not in done]:
             absent.append(f"{name.replace('_', ' ')} {', '.join(missing)}")
-            options.append(f"-p {name} {','.join(map(str, every))}")
+            options.append(f"-p {name} {','.join(done.get(str(v), str(v)) for v in every)}")
     return [f"- Not run here: {'; '.join(absent)}. `{' '.join(options)}` adds them."] * bool(absent)
 
 
