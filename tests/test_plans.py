@@ -162,6 +162,8 @@ def test_only_what_is_missing_has_a_cost_and_it_is_near_the_recorded_one(plan):
         ("table1_main", {"tasks": "cb"}),
         ("igate_table2_main", {"methods": "dart"}),
         ("igate_table2_main", {"splits": "13"}),
+        ("igate_table3_nli", {"tasks": "snli"}),
+        ("igate_table3_nli", {"tasks": "qnli"}),
     ],
 )
 def test_a_part_of_an_uneven_cpu_grid_needs_no_training(plan, name, given):
