@@ -78,15 +78,13 @@ def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
 @pytest.mark.parametrize(
     "notebook", [n for n in NOTEBOOKS if n != YOUR_DATA], ids=lambda path: path.stem
 )
-def test_the_default_rebuilds_the_committed_tables_without_data(notebook, tmp_path):
-    printed, errors = execute(notebook, tmp_path, runs_dir=None)
-    assert not errors
-    assert set(re.findall(r"(\d+) to run", printed)) <= {"0"}
-    committed = sorted((ROOT / "figures" / "cpu").glob(f"{notebook.stem}*.csv"))
-    assert committed
-    for path in committed:
-        rebuilt = pd.read_csv(tmp_path / "figures" / "cpu" / path.name)
-        pd.testing.assert_frame_equal(rebuilt, pd.read_csv(path), atol=1e-3)
+def test_the_default_trains_nothing(notebook):
+    """nbval compares these stored outputs with a fresh execution's."""
+    cells = nbformat.read(notebook, 4).cells
+    printed = "".join(o.get("text", "") for cell in cells for o in cell.get("outputs", []))
+    to_run = set(re.findall(r"(\d+) to run", printed))
+    assert to_run <= {"0"}
+    assert to_run or notebook.stem in {*WITHOUT_RUNS, "scorecard"}
 
 
 def test_your_data_learns_its_sample_as_stored(tmp_path):
