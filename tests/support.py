@@ -67,7 +67,7 @@ def write_cb(root, rows, splits=("train", "validation")):
 def papermill_command(notebook, **parameters):
     """papermill's command, for a folder of its own, with no benchmarks within reach."""
     parameters = {"runs_dir": "runs", "figures_dir": "figures", "data_dir": "absent"} | parameters
-    options = [word for pair in parameters.items() for word in ("-p", *pair) if pair[1]]
+    options = [word for pair in parameters.items() for word in ("-p", *pair)]
     return [sys.executable, "-m", "papermill", notebook, "out.ipynb", *options]
 
 
