@@ -282,14 +282,26 @@ class PromptClassifier:
         own copy of the prompt. `gate_values` replaces the rows' own: one for all, one for each
         channel, or (rows, D).
         """
+        scores = self.label_scores(rows, demonstrations=demonstrations, gate_values=gate_values)
+        probabilities = torch.tensor(scores.to_numpy()).softmax(1).numpy()
+        return pd.DataFrame(probabilities, index=scores.index, columns=self.labels)
+
+    def label_scores(
+        self,
+        rows: Rows,
+        *,
+        demonstrations: Rows | None = None,
+        gate_values: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """The same before the softmax: a causal model's log-probabilities, or a mask's logits."""
         shown = self._demonstrations(demonstrations)
         examples = ExampleStream(rows, self.encoder, shown)
         gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
         scores = self._within_memory(lambda net: net.scores(self._with_bar(examples), gates, shown))
         self._warn_of_cuts(examples.truncated, len(examples))
         index = rows.index if isinstance(rows, pd.DataFrame) else None
-        probabilities = scores.view(-1, len(self.labels)).double().softmax(1).numpy()
-        return pd.DataFrame(probabilities, index=index, columns=self.labels)
+        by_label = scores.view(-1, len(self.labels)).double().numpy()
+        return pd.DataFrame(by_label, index=index, columns=self.labels)
 
     def gate_values(self, rows: Rows) -> np.ndarray:
         """The weight that the gate gives each channel of each row's prompt: (rows, D)."""
@@ -329,6 +341,12 @@ class PromptClassifier:
     def export_peft(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""
         adapter.export_peft(self, Path(folder).expanduser())
+
+    @property
+    def trained_parameters(self) -> int:
+        """How many numbers training changes, in the prompt, the gate and the backbone."""
+        weights = [*self._added_parameters(), *self.backbone.parameters()]
+        return sum(weight.numel() for weight in weights if weight.requires_grad)
 
     @property
     def network(self) -> Network:

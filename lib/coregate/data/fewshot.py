@@ -15,6 +15,7 @@ from datasets import Dataset
 
 from coregate.checks import whole_number
 from coregate.data.catalog import BENCHMARKS
+from coregate.data.draw import fixed_sample
 from coregate.data.rows import Row
 from coregate.data.tasks import Task, data_folder, load_task
 from coregate.readers.originals import read_original
@@ -55,11 +56,7 @@ def few_shot(
             name = task  # it no longer matters that the training set is partial
     parts = parts or _draw(whole, split)
 
-    test = whole.validation
-    if split.test_rows and len(test) > split.test_rows:
-        test = test.select(
-            np.sort(np.random.default_rng(0).choice(len(test), split.test_rows, replace=False))
-        )
+    test = fixed_sample(whole.validation, split.test_rows)
     splits = {
         part: Dataset.from_list([with_variants(row, whole.fields) for row in rows])
         for part, rows in (parts | {"validation": test.to_list()}).items()

@@ -57,6 +57,9 @@ _LABEL_WORDS = {
     "copa": ("first", "second"),
     "boolq": _NO_YES,
     "multirc": _NO_YES,
+    "sst2": ("negative", "positive"),
+    "ag_news": ("world", "sports", "business", "technology"),
+    "snli": ("yes", "maybe", "no"),
     "sample-nli": ("yes", "no", "maybe"),
     "sample-paraphrase": _NO_YES,
 }

@@ -1,5 +1,6 @@
 """Runs and measurements, their records, and the sweep that fills in the missing ones."""
 
+from coregate.data.draw import Draw
 from coregate.executors import Executor
 from coregate.runs.jobs import Measurement, digest
 from coregate.runs.osgr import Osgr
@@ -11,6 +12,7 @@ from coregate.runs.workers import SweepError
 
 __all__ = [
     "RECIPE",
+    "Draw",
     "Executor",
     "Measurement",
     "Osgr",

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from coregate.data.catalog import BENCHMARKS
+from coregate.data.draw import Draw
 from coregate.data.fewshot import Split, few_shot
 from coregate.data.tasks import Task, base_name, load_task
 from coregate.runs.provenance import provenance
@@ -28,6 +29,11 @@ class Job(ABC):
 
     task: str | Task  # a built-in task's name, or any Task
     split: Split | None = field(default=None, kw_only=True)  # a few-shot split in place of it all
+    draw: Draw | None = field(default=None, kw_only=True)  # or some of its training rows
+
+    def __post_init__(self) -> None:
+        if self.split and self.draw:
+            raise ValueError("Both split and draw choose the training rows; give one of them.")
 
     @property
     def task_name(self) -> str:
@@ -37,8 +43,8 @@ class Job(ABC):
     @property
     def name(self) -> str:
         """The readable part of the record's file name."""
-        split = f"-split{self.split.seed}" if self.split else ""
-        return re.sub(r"[^a-z0-9]+", "-", f"{self.task_name[:40]}{split}-{self._title()}".lower())
+        rows = "".join(f"-{kind}{choice['seed']}" for kind, choice in self._row_choice().items())
+        return re.sub(r"[^a-z0-9]+", "-", f"{self.task_name[:40]}{rows}-{self._title()}".lower())
 
     @property
     def key(self) -> str:
@@ -47,7 +53,7 @@ class Job(ABC):
         if isinstance(task, str) and base_name(task) not in BENCHMARKS:
             task = _sample(task)
         data = task if isinstance(task, str) else task.fingerprint
-        return digest({"data": data, **self._split(), **self._request()})
+        return digest({"data": data, **self._row_choice(), **self._request()})
 
     @property
     def frozen_model(self) -> str | None:
@@ -69,7 +75,7 @@ class Job(ABC):
 
     def rows(self, task: Task) -> Task:
         """The part of the loaded task that the job works on."""
-        return task
+        return self.draw.of(task) if self.draw else task
 
     def as_asked(self, record: Record) -> Record:
         """`record` under this job's names. What is keyed by content may since have been moved."""
@@ -82,8 +88,19 @@ class Job(ABC):
     def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
         """Do the work, and tell `advance` each share of it that is done."""
 
-    def _split(self) -> dict[str, Any]:
-        return {"split": asdict(self.split)} if self.split else {}
+    def _row_choice(self) -> dict[str, Any]:
+        choices = {"split": self.split, "draw": self.draw}
+        return {kind: asdict(choice) for kind, choice in choices.items() if choice}
+
+    def _describe(self, task: Task) -> dict[str, Any]:
+        """A record's account of its data."""
+        rows = {"train": len(task.train), "test": len(task.validation)}
+        data = {"name": task.name, "fingerprint": task.fingerprint, "classes": task.labels}
+        if "dev" in task.splits:
+            rows["dev"] = len(task.dev)
+        if "dev" in task.splits or self.draw:
+            data["test_fingerprint"] = task.test_fingerprint
+        return data | {"rows": rows}
 
     @abstractmethod
     def _title(self) -> str: ...
@@ -107,13 +124,14 @@ class Measurement(Job):
 
     def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
         origin, start = provenance(device), time.perf_counter()
+        task = self.rows(task)
         metrics = self.measure(task, **self.options)
         return Record(
             format=FORMAT,
             kind="measurement",
-            config={"task": task.name, **self._split(), **self._request()},
+            config={"task": task.name, **self._row_choice(), **self._request()},
             metrics=metrics,
-            data=describe(task),
+            data=self._describe(task),
             provenance=origin | {"seconds": round(time.perf_counter() - start, 1)},
         )
 
@@ -127,16 +145,6 @@ class Measurement(Job):
 def digest(value: Mapping[str, Any] | Sequence[Any]) -> str:
     """A short, stable name for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def describe(task: Task) -> dict[str, Any]:
-    """A record's account of its data."""
-    rows = {"train": len(task.train), "test": len(task.validation)}
-    data = {"name": task.name, "fingerprint": task.fingerprint, "classes": task.labels}
-    if "dev" in task.splits:
-        rows["dev"] = len(task.dev)
-        data["test_fingerprint"] = task.test_fingerprint
-    return data | {"rows": rows}
 
 
 _sample = cache(load_task)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from coregate.classifier import PromptClassifier
+from coregate.data.draw import Draw
 from coregate.data.fewshot import Split
 from coregate.settings import Settings
 
@@ -42,6 +43,11 @@ class Record:
     def split(self) -> Split | None:
         """The few-shot split that it was made on, if any."""
         return Split(**self.config["split"]) if "split" in self.config else None
+
+    @property
+    def draw(self) -> Draw | None:
+        """The training rows that were drawn for it, if it did not take them all."""
+        return Draw(**self.config["draw"]) if "draw" in self.config else None
 
     @property
     def collapsed(self) -> bool:

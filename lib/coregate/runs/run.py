@@ -19,7 +19,7 @@ from coregate.data.template import Template
 from coregate.files import sha256
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import hub_commit, inspect_model
-from coregate.runs.jobs import Advance, Job, describe, digest
+from coregate.runs.jobs import Advance, Job, digest
 from coregate.runs.osgr import ROW_LOSSES, Osgr
 from coregate.runs.probes import gate_probes
 from coregate.runs.provenance import provenance
@@ -37,6 +37,7 @@ class Run(Job):
     """One configuration and one seed: train, then score on the validation rows.
 
     The last checkpoint is scored or, on a few-shot `split`, the best on that split's dev rows.
+    With a `draw`, the run trains on some of the task's training rows.
     A pilot sets `holdout`: that many training rows are kept out of training and scored instead.
     With `osgr`, the run also measures how well some of its steps generalize.
     """
@@ -98,8 +99,10 @@ class Run(Job):
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # recorded
             if settings.trains:
                 self._fit(model, train, dev, test, advance)
-            probabilities = model.predict_proba(test).to_numpy()
+            scores = torch.tensor(model.label_scores(test).to_numpy())  # (rows, labels)
+            probabilities = scores.softmax(1).numpy()
             probes = {"probabilities": probabilities.round(4).tolist()}
+            probes["scores"] = tensor_to_json(scores)
             probes["order"] = digest(model.batches)
             if self.osgr:
                 probes["osgr"] = self.osgr.drops(model.history)
@@ -112,6 +115,7 @@ class Run(Job):
         of_truth = probabilities[np.arange(len(test)), labels].clip(min=1e-12)
         metrics = classification_metrics(predictions, labels, len(task.labels))
         metrics["log_loss"] = float(-np.log(of_truth).mean())
+        metrics["trained_parameters"] = model.trained_parameters
         name = f"dev_{settings.dev_metric}"
         if dev_scores := [step[name] for step in model.history if name in step]:
             metrics["dev_score"] = max(dev_scores)
@@ -120,14 +124,14 @@ class Run(Job):
             kind="run",
             config={
                 "task": task.name,
-                **self._split(),
+                **self._row_choice(),
                 "holdout": self.holdout,
                 **self._osgr(),
                 "recipe": RECIPE,
                 "settings": self.settings.to_json(),
             },
             metrics=metrics,
-            data=describe(task) | {"truncated": truncated},
+            data=self._describe(task) | {"truncated": truncated},
             provenance=origin
             | {
                 "model_revision": model_revision(self.settings.model),
@@ -146,7 +150,7 @@ class Run(Job):
         )
 
     def rows(self, task: Task) -> Task:
-        return task.holdout(self.holdout) if self.holdout else task
+        return super().rows(task.holdout(self.holdout) if self.holdout else task)
 
     def as_asked(self, record: Record) -> Record:
         record = super().as_asked(record)
