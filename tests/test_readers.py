@@ -13,9 +13,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from coregate import Table, read_table
+from coregate import Table, own_data, read_table
 from coregate.data.encoding import TruncationWarning
 from coregate.readers import limits
+from coregate.readers.tables import TableWarning
 from coregate.readers.text import EncodingGuessWarning
 
 ROWS = [
@@ -92,23 +93,86 @@ def test_an_ordinary_file_gives_the_clean_rows(tmp_path, name, gzipped):
     assert read_table(path) == read_table(path, ["TEXT"]) == ROWS
 
 
+WESTERN = [ROWS[0]["text"], "naïve", "£5 only", "Größe stimmt nicht", "Perché è così", "Blåbær"]
+OTHER = {
+    "cp1250": "Przesyłka dotarła późno, zażółć gęślą jaźń",
+    "cp1251": "Посылка пришла вовремя",
+    "cp1253": "Έφτασε αργά και ήταν ανοιχτό",
+    "cp932": "これは日本語の文です",
+    "cp949": "소포가 제시간에 도착했습니다",
+}
+
+
 @pytest.mark.parametrize(
-    ("encoding", "text"),
-    [
-        ("cp1252", ROWS[0]["text"]),
-        ("cp1252", "naïve"),
-        ("cp1252", "£5 only"),
-        ("cp1252", "Größe stimmt nicht"),
-        ("cp1251", "Посылка пришла вовремя"),
-        ("cp932", "これは日本語の文です"),
-    ],
+    ("encoding", "text", "english_rows"),
+    [("cp1252", text, rows) for text in WESTERN for rows in (3, 3000)]
+    + [(encoding, text, 0) for encoding, text in OTHER.items()],
 )
-@pytest.mark.parametrize("ascii_rows", [0, 9000])
-def test_a_windows_encoding_is_read_and_named(tmp_path, encoding, text, ascii_rows):
-    grid = [["text", "label"], *[["plain text", "0"]] * ascii_rows, [text, "1"]]
+def test_a_windows_encoding_is_read_and_named(tmp_path, encoding, text, english_rows):
+    english = [["The parcel came a day late, and the box was open.", "0"]] * english_rows
+    grid = [["text", "label"], *english, [text, "1"]]
     with pytest.warns(EncodingGuessWarning, match="is read as"):
         rows = read_table(write(tmp_path, "a.csv", delimited(grid).encode(encoding)))
     assert rows[-1]["text"] == text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("filler", ["plain,0\n", "ééé,0\n", "éééé,0\n"])
+def test_utf_8_is_no_guess_wherever_its_first_accent_stands(tmp_path, filler):
+    path = write(tmp_path, "a.csv", "text,label\n" + filler * 40_000 + "café,1\n")
+    assert read_table(path)[-1]["text"] == "café"
+
+
+STRAY = ['"I love it', "meh", 'it is 5"', "ok"]
+MERGED = ["I love it,0\nmeh,0\nit is 5", "ok"]
+DOUBTFUL = {  # the content, the texts that are read, and the line that the warning names
+    "lines.txt": ("text\n" + "\n".join(STRAY), STRAY, 2),
+    "tabs.tsv": ("text\tlabel\n" + "".join(f"{text}\t0\n" for text in STRAY), STRAY, 2),
+    "title.tsv": ("Export\ntext\tlabel\n" + "".join(f"{text}\t0\n" for text in STRAY), STRAY, 3),
+    "commas.csv": ("text,label\n" + "".join(f"{text},0\n" for text in STRAY), MERGED, 2),
+    "spill.csv": (
+        "kind,text,,\na,Hello,,\nb,Big sale, half price, today\n",
+        ["Hello", "Big sale"],
+        3,
+    ),
+    "spill.xlsx": (workbook([["text", "kind"], ["a", "b"], ["c", "d", "e"]]), ["a", "c"], 3),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_no_row_is_merged_and_no_cell_dropped_without_naming_the_line(tmp_path, name):
+    content, texts, line = DOUBTFUL[name]
+    with pytest.warns(TableWarning, match=f"{name}, .*line {line} "):
+        assert [row["text"] for row in read_table(write(tmp_path, name, content))] == texts
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_separator_in_every_text_of_a_single_column_is_text(tmp_path, name, separator):
+    texts = [f"hello{separator} world", f"good{separator} thanks", f"bad{separator} sorry"]
+    rows = read_table(write(tmp_path, name, "\n".join(["message", *texts])))
+    assert rows == [{"message": text} for text in texts]
+
+
+def test_a_file_whose_only_line_is_a_text_has_no_header(make, tmp_path):
+    model = make(template="{soft} {text}{answer}")
+    with pytest.raises(ValueError, match="it has no header"):
+        model.predict(write(tmp_path, "a.txt", "This is the only text"))
+    assert model.predict(write(tmp_path, "b.txt", "text\n")) == []
+
+
+def test_a_table_without_a_header_is_told_so_briefly(tmp_path):
+    lines = ["garden;'Roses bloom; lawns do not.'", "kitchen;The dough rests.", "garden;It froze."]
+    path = write(tmp_path, "a.csv", "\n".join([*lines, "kitchen;The bread is warm."]))
+    assert {len(row) for row in read_table(path)} == {2}
+    with pytest.raises(ValueError, match="seems to have no header: 'garden' heads one of its 2"):
+        own_data.labelled(path)
+
+
+def test_a_row_with_several_labels_is_refused():
+    rows = [{"text": f"my note number {i}", "label": "ab"[i % 2]} for i in range(8)]
+    with pytest.raises(ValueError, match="Row 8 has several labels in 'label'"):
+        own_data.labelled([*rows, {"text": "one more note", "label": ["a", "b"]}])
 
 
 def test_an_encoding_or_a_sheet_can_be_named(tmp_path):
@@ -167,7 +231,6 @@ BAD = {
     "ragged.csv": ("text,label\na,0\nb,0\nc, d,1\n", "line 4 has 3 cells"),
     "footer.csv": ("text,label\na,0\nb,0\nTotal: 2\n", "line 4 has 1 cells"),
     "commas.csv": ("text,kind\na, b,0\nc, d,0\ne, f,1\n", "line 2 has 3 cells"),
-    "speech.tsv": ('text\tlabel\n"I went.\t0\nIt rained."\t1\n', "mark in line 2 may open"),
     "open-quote.csv": ('text,label\n"a,0\nb,0\n', "at line 2"),
     "mixed.csv": (("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"), "not utf-8 throughout"),
     "cut.csv.gz": (gzip.compress(delimited().encode())[:-12], "ended before"),

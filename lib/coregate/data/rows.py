@@ -93,7 +93,8 @@ def values(rows: Sequence[Row], column: str, asked_by: str, first: int = 0) -> l
         if len(names) != 1:
             raise ValueError(
                 f"Row {number} has no column {column!r}, which {asked_by} names. "
-                f"Its columns are {list(row)}; correct {asked_by} or rename the column."
+                f"Its columns are {[str(name)[:40] for name in row]}; correct {asked_by}, rename "
+                "the column, or add a header if the file has none."
             )
         value = row[names[0]]
         if isinstance(value, str):

@@ -49,19 +49,16 @@ def labelled(
     names = _column_names(listed)
     table = pd.DataFrame({name: [_text(_cell(row, name)) for row in listed] for name in names})
 
+    _check_header(table, label_column)
     texts = [_named(name, names, "text_columns") for name in text_columns or ()]
     if label_column:
         label = _named(label_column, names, "label_column")
     else:
         label = _find_label(table.drop(columns=texts))
-        if (table[label] == label).any():
-            raise ValueError(
-                f"The table seems to have no header: {label!r} heads a column and is also one of "
-                "its values. Add a line of column names, or confirm this one with label_column."
-            )
     if label in texts:
         raise ValueError(f"The column {label!r} cannot be both a text and the label.")
     texts = texts or _find_texts(table.drop(columns=label), table[label])
+    _check_single_values(listed, texts, label)
 
     notes: list[str] = []
     table[label] = _one_spelling(table[label], notes)
@@ -75,6 +72,30 @@ def labelled(
             f"takes from 2 to {MOST_LABELS}. Check label_column and text_columns."
         )
     return Labelled(table, texts, label, notes)
+
+
+def _check_header(table: pd.DataFrame, label_column: str | None) -> None:
+    """A first row that was taken for the header shows in its label, which other rows have too."""
+    if label_column and alike(label_column, list(table)):
+        return
+    for name in table:
+        if (table[name] == name).any():
+            raise ValueError(
+                f"The table seems to have no header: {str(name)[:40]!r} heads one of its "
+                f"{table.shape[1]} columns and is also a value in it. Add a line of column names, "
+                "or confirm this one with label_column."
+            )
+
+
+def _check_single_values(rows: Sequence[Row], texts: Sequence[str], label: str) -> None:
+    for number, row in enumerate(rows):
+        for name in (label, *texts):
+            if pd.api.types.is_list_like(value := _cell(row, name)) and len(value):
+                what = "several labels" if name == label else "several texts"
+                raise ValueError(
+                    f"Row {number} has {what} in {name!r}: {str(value)[:80]}. A classifier takes "
+                    "one value for each row and column."
+                )
 
 
 def _column_names(rows: Sequence[Row]) -> list[str]:

@@ -1,4 +1,4 @@
-"""CSV and its relatives: finding the separator, then leaving the parsing to `csv`."""
+"""CSV and its relatives. CleverCSV finds the separator, and `csv` does the parsing."""
 
 import csv
 import re
@@ -7,54 +7,33 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import clevercsv
+
 from coregate.readers import grid, limits
 
 SEPARATORS = ",;\t|"
+ONE_COLUMN = "\x1f"  # a separator that no text holds
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # a first line that Excel understands
+_SAMPLE_CHARACTERS = 20_000
 
 Lines = Callable[[], Iterable[str]]
+Dialect = dict[str, Any]
 
 
-def find_dialect(lines: Lines, usual: str, columns: Collection[str]) -> dict[str, Any]:
-    """The options for `csv.reader`. `usual` is the separator that the file's name suggests."""
-
-    def fit(separator: str) -> tuple[bool, bool, float, bool]:
-        preview: list[grid.Line] = []
-        with suppress(ValueError):  # judge by the lines that can be read
-            parsed = cells(lines(), _dialect(separator) | {"strict": False})
-            preview.extend(islice(filter(grid.is_filled, parsed), grid.PREVIEW))
-        if not preview:
-            return False, False, 0, separator == usual
-        table = preview[(place := grid.header_place(preview, columns)) :]
-        width = len(table[0][1])
-        agree = sum(len(line) >= width and not any(line[width:]) for _, line in table)
-        as_named = place == 0 and separator == usual
-        is_table = width > 1 and (as_named or 2 * agree >= len(preview) or 1 < agree == len(table))
-        return grid.names_all(table[0], columns), is_table, agree / len(preview), separator == usual
-
-    declared = _DECLARED.fullmatch(next(iter(lines()), ""))
-    dialect = _dialect(declared[1] if declared else max(SEPARATORS, key=fit))
-    if dialect["delimiter"] == "\t" and not _is_quoted(lines, dialect):
-        dialect["quoting"] = csv.QUOTE_NONE
-    return dialect
+def find_dialect(lines: Lines, suffix: str, columns: Collection[str], warn: grid.Warn) -> Dialect:
+    """The options for `csv.reader`, for a file whose name ends in `suffix`."""
+    sample = "".join(line[:_SAMPLE_CHARACTERS] for line in islice(lines(), grid.PREVIEW))
+    if declared := _DECLARED.fullmatch(sample.partition("\n")[0]):
+        return _dialect(declared[1])
+    found = clevercsv.Detector().detect(sample[:_SAMPLE_CHARACTERS], delimiters=list(SEPARATORS))
+    separator = (found and found.delimiter) or ("," if suffix == ".csv" else "\t")
+    dialect = _dialect(_by_the_header(lines, separator, columns))
+    if found and found.quotechar == "'":
+        dialect = min(dialect, dialect | {"quotechar": "'"}, key=lambda d: len(_widths(lines, d)))
+    return dialect | {"quoting": _quoting(lines, dialect, suffix, columns, warn)}
 
 
-def _is_quoted(lines: Lines, dialect: dict[str, Any]) -> bool:
-    """Many programs write tab-separated files in which a quotation mark is just text."""
-    try:
-        spanning = [n for n, found in cells(lines(), dialect) if any("\n" in c for c in found)]
-    except ValueError:
-        return False
-    tabs = {line.count("\t") for line in lines() if line.strip()} if spanning else {0}
-    if len(tabs) == 1 and tabs != {0}:
-        raise ValueError(
-            f"the quotation mark in line {spanning[0]} may open a text of several lines, or each "
-            "of those may be a row. Save the table as CSV or JSON Lines"
-        )
-    return True
-
-
-def cells(lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[grid.Line]:
+def cells(lines: Iterable[str], dialect: Dialect) -> Iterator[grid.Line]:
     """Each record's first line number and its cells."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FIELD_CHARACTERS))
     reader, start = csv.reader(lines, **dialect), 1
@@ -70,5 +49,67 @@ def cells(lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[grid.Line]:
         ) from error
 
 
-def _dialect(separator: str) -> dict[str, Any]:
-    return {"delimiter": separator, "strict": True, "skipinitialspace": separator != "\t"}
+def _by_the_header(lines: Lines, separator: str, columns: Collection[str]) -> str:
+    """The header has the last word: a separator that stands only in the rows is part of a text."""
+    previews = {s: _preview(lines, _dialect(s)) for s in (separator, *SEPARATORS, ONE_COLUMN)}
+    for names in (columns, ["label"]):
+        for candidate, preview in previews.items():
+            if header := next((line for line in preview[:4] if grid.names_all(line, names)), None):
+                return candidate if len(header[1]) > 1 else ONE_COLUMN
+    if not (preview := previews[separator]):
+        return separator
+    start, header = preview[grid.header_index(preview, columns)]
+    if len(header) == 1:
+        return ONE_COLUMN
+    # One cell on the line just above is a title if what follows are names, and else the header.
+    above = [cells for number, cells in preview if number == start - 1]
+    is_prose = f"{separator} " in next(islice(lines(), start - 1, None))
+    return ONE_COLUMN if is_prose and [len(cells) for cells in above] == [1] else separator
+
+
+def _quoting(
+    lines: Lines, dialect: Dialect, suffix: str, columns: Collection[str], warn: grid.Warn
+) -> int:
+    """Whether quotation marks enclose cells. Many programs write tabs or lines without quoting.
+
+    A stray mark that opens one cell, and another that closes a later one, would merge their rows.
+    """
+    separator = dialect["delimiter"]
+    often_unquoted = separator == "\t" or (separator == ONE_COLUMN and suffix != ".csv")
+    if not (preview := _preview(lines, dialect)):
+        return csv.QUOTE_MINIMAL
+    width = len(preview[grid.header_index(preview, columns)][1])
+    doubtful, multi_line = [], 0
+    try:
+        for number, found in cells(lines(), dialect):
+            if len(own_lines := separator.join(found).split("\n")) > 1:
+                multi_line += 1
+                if all(line.count(separator) == width - 1 for line in own_lines):
+                    doubtful.append(number)
+    except ValueError:
+        return csv.QUOTE_NONE if often_unquoted else csv.QUOTE_MINIMAL  # `cells` will say where
+    if not doubtful:
+        return csv.QUOTE_MINIMAL
+    as_rows = often_unquoted and len(doubtful) == multi_line and (width > 1 or suffix == ".txt")
+    warn(
+        f"the quotation mark in line {doubtful[0]} may open a text of several lines, or each of "
+        f"those may be a row. They are read as {'rows' if as_rows else 'one text'}; if that is "
+        "wrong, save the table as JSON Lines or xlsx"
+    )
+    return csv.QUOTE_NONE if as_rows else csv.QUOTE_MINIMAL
+
+
+def _preview(lines: Lines, dialect: Dialect) -> list[grid.Line]:
+    preview: list[grid.Line] = []
+    with suppress(ValueError):  # judge by the lines that can be read
+        parsed = cells(lines(), dialect | {"strict": False})
+        preview.extend(islice(filter(grid.is_filled, parsed), grid.PREVIEW))
+    return preview
+
+
+def _widths(lines: Lines, dialect: Dialect) -> set[int]:
+    return {len(cells) for _, cells in _preview(lines, dialect)}
+
+
+def _dialect(separator: str) -> Dialect:
+    return {"delimiter": separator, "strict": True, "skipinitialspace": separator in ",;|"}

@@ -1,6 +1,7 @@
 """A table in a file as dicts. Text formats give text: `NA` and `01` stay as written."""
 
 import os
+import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -9,21 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import clevercsv
 import pyarrow
 
 from coregate.readers import binary, delimited, grid, limits
 from coregate.readers.objects import objects
-from coregate.readers.text import find_encoding, lines
+from coregate.readers.text import chunks, find_encoding, lines
 from coregate.readers.text import open_text as open_text
 from coregate.spelling import whole_characters
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-FORMATS = (*_SEPARATORS, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+_DELIMITED = (".csv", ".tsv", ".txt")
+FORMATS = (*_DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 # What the parsers raise for a damaged file. An XML parser's error is a SyntaxError.
 _DAMAGE = (
     *(ValueError, OSError, EOFError, LookupError, RecursionError, SyntaxError),
-    *(zlib.error, zipfile.BadZipFile, pyarrow.ArrowException),
+    *(clevercsv.Error, zlib.error, zipfile.BadZipFile, pyarrow.ArrowException),
 )
+
+
+class TableWarning(UserWarning):
+    """A file could be read in two ways, or some of its cells were left out."""
 
 
 class Table:
@@ -46,6 +52,7 @@ class Table:
     ) -> None:
         self.path, self.columns, self.sheet = Path(path).expanduser(), columns, sheet
         self.format = format_of(self.path)
+        self._doubts: set[str] = set()
         if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises for a long text)
             raise ValueError(
                 f"There is no file {str(path)[:200]!r}. Text given as rows is read as a path."
@@ -54,11 +61,14 @@ class Table:
             if self.format not in FORMATS:
                 raise ValueError(f"its name must end in one of {', '.join(FORMATS)}.")
             if self.format not in (".parquet", ".xlsx"):
-                found, limited = find_encoding(self.path, encoding), self.format != ".json"
+                for _ in chunks(self.path):  # refuses a file over the limit before its first row
+                    pass
+                found, limited = encoding or find_encoding(self.path), self.format != ".json"
                 self._lines = partial(lines, self.path, found, limited=limited)
-            if self.format in _SEPARATORS:
-                usual = _SEPARATORS[self.format]
-                self._dialect = delimited.find_dialect(self._lines, usual, columns)
+            if self.format in _DELIMITED:
+                self._dialect = delimited.find_dialect(
+                    self._lines, self.format, columns, self._warn
+                )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         with self._naming_the_file():
@@ -74,11 +84,16 @@ class Table:
             return binary.parquet_rows(self.path)
         if self.format == ".xlsx":
             cells = binary.workbook_cells(self.path, self.sheet)
-            return grid.records(cells, self.columns, pad=True)
-        if self.format in _SEPARATORS:
+            return grid.records(cells, self.columns, self._warn, pad=True)
+        if self.format in _DELIMITED:
             cells = delimited.cells(self._lines(), self._dialect)
-            return grid.records(cells, self.columns, pad=False)
+            return grid.records(cells, self.columns, self._warn, pad=False)
         return objects(self._lines, self.format != ".json")
+
+    def _warn(self, doubt: str) -> None:
+        if doubt not in self._doubts:  # prediction reads a file twice
+            self._doubts.add(doubt)
+            warnings.warn(f"In {self.path}, {doubt}.", TableWarning, stacklevel=2)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

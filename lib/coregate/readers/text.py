@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +11,12 @@ import chardet
 
 from coregate.readers import limits
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# Windows' own encodings. Its other Latin ones cannot be told from the Western one, cp1252.
-_WINDOWS = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5")
+# Unicode, and the code pages that Windows saves in. Fewer candidates make a better guess.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp932", "gb18030", "cp949", "big5"),
+)
 _CHUNK = 1 << 16
 
 
@@ -30,30 +32,23 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def chunks(path: Path) -> Iterator[bytes]:
-    """The file's content, in pieces that end at a line's end where one is near."""
+    """The file's content in pieces, up to the limit on its size, however well it is packed."""
     limits.check_size(path.stat().st_size)
     with open_bytes(path) as file:
-        while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
+        while chunk := file.read(_CHUNK):
             limits.check_size(file.tell())
             yield chunk
 
 
-def find_encoding(path: Path, given: str | None) -> str:
-    """`given`, or else the encoding of the file's first lines that are not plain ASCII.
-
-    The file is read to its end, so that one over the size limit is refused before any row.
-    """
-    telling = b""
-    for chunk in chunks(path):
-        if len(telling) < _CHUNK and b"\0" in chunk:  # UTF-16, or no text
-            telling += chunk
-        elif len(telling) < _CHUNK and not chunk.isascii():
-            telling += b"".join(line for line in chunk.splitlines(True) if not line.isascii())
-    if given or not telling:
-        return given or "utf-8"
-    other_script = re.search(rb"[\x80-\xff]{4}", telling)  # whole words, and not just accents
-    likely = (*_UNICODE, *(_WINDOWS if other_script else ["cp1252"]))
-    found = chardet.detect(telling, include_encodings=likely)["encoding"]
+def find_encoding(path: Path) -> str:
+    """chardet's verdict on as much of the file as it reads. Anything but Unicode is a guess."""
+    with open_bytes(path) as file:
+        beginning = file.read(chardet.DEFAULT_MAX_BYTES)
+    found = chardet.detect(beginning, include_encodings=_ENCODINGS, no_match_encoding="cp1252")[
+        "encoding"
+    ]
+    if found == "ascii":
+        return "utf-8"
     if found is None:
         raise ValueError("it is not text; check that its name ends as its format does")
     if not found.lower().startswith("utf"):
