@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 def cache_folder(tmp_path_factory, monkeypatch):
     """Keeps the tests' checkpoints out of the user's cache."""
     folder = tmp_path_factory.getbasetemp() / "checkpoints"
-    monkeypatch.setattr("coregate.training.resume.default_folder", lambda: folder)
+    monkeypatch.setattr("coregate.training.checkpoint.default_folder", lambda: folder)
     return folder
 
 

@@ -4,7 +4,6 @@ import errno
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
 from contextlib import nullcontext
@@ -17,7 +16,7 @@ import torch
 from coregate.executors.pools import LocalPool, Pool
 from coregate.models import backbone
 from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep
-from coregate.runs.claims import claim
+from coregate.runs.locks import try_lock
 
 FORK = multiprocessing.get_context("fork")
 
@@ -75,8 +74,9 @@ class ForkedPool(Pool):
 
 @pytest.fixture
 def forked(monkeypatch, tmp_path):
-    module = sys.modules["coregate.runs.sweep"]  # the package's `sweep` is the function
-    monkeypatch.setattr(module, "pool_for", lambda executor, folder, device: ForkedPool(folder))
+    monkeypatch.setattr(
+        "coregate.executors.pools.pool_for", lambda _, folder, __: ForkedPool(folder)
+    )
     return partial(sweep, runs_dir=tmp_path / "runs", executor="local", progress=False)
 
 
@@ -129,7 +129,7 @@ def test_without_locks_only_one_may_work(forked, tmp_path, monkeypatch):
 
 
 def test_workers_that_cannot_start_are_not_started_for_ever(forked, tmp_path, monkeypatch):
-    monkeypatch.setattr("coregate.runs.workers.worker", lambda *_: None)
+    monkeypatch.setattr("coregate.executors.workers.worker", lambda *_: None)
     with pytest.raises(SweepError, match=r"(?s)keep ending with nothing done.*workers share"):
         forked([logged(tmp_path / "diary", "a")])
 
@@ -178,10 +178,10 @@ def test_a_sweep_waits_for_another_s_job_and_takes_it_over_when_that_dies(tmp_pa
     assert "Waiting for 1 that another sweep has in hand" in capsys.readouterr().out
 
 
-def test_a_claim_has_one_holder_at_a_time(tmp_path):
+def test_a_lock_has_one_holder_at_a_time(tmp_path):
     def count():
         for _ in range(300):
-            with claim(tmp_path / "lock") as ours:
+            with try_lock(tmp_path / "lock") as ours:
                 if ours:
                     (tmp_path / "inside").touch(exist_ok=False)
                     (tmp_path / "inside").unlink()
@@ -190,7 +190,7 @@ def test_a_claim_has_one_holder_at_a_time(tmp_path):
     for rival in rivals:
         rival.start()
     assert [rival.join() or rival.exitcode for rival in rivals] == [0] * 4
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["lock"]
 
 
 def test_inline_a_failure_keeps_its_type_and_stops_no_other_job(tmp_path):

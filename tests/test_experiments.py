@@ -174,12 +174,12 @@ def test_a_rate_must_be_a_number_above_zero(given):
         as_list("rates", given, float)
 
 
-def test_what_was_not_run_is_named_with_its_command():
+def test_what_was_not_run_is_named_with_the_parameters_that_add_it():
     assert not_run(tasks=(["boolq@1933"], ["boolq"])) == []
-    assert "`-p tasks cb,boolq@1933`" in not_run(tasks=(["boolq@1933"], ["cb", "boolq"]))[0]
+    assert '`tasks = ["cb", "boolq@1933"]`' in not_run(tasks=(["boolq@1933"], ["cb", "boolq"]))[0]
     assert not_run(tasks=(["cb"], ["cb", "rte"]), sequence_sizes=([1], [1, 2])) == [
-        "- Not run here: tasks rte; sequence sizes 2. `-p tasks cb,rte -p sequence_sizes 1,2` adds "
-        "them."
+        "- Not run here: tasks RTE; sequence sizes 2. To train them, set "
+        '`tasks = ["cb", "rte"]` and `sequence_sizes = [1, 2]` in the parameters cell.'
     ]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from coregate.models import packing
+from coregate.engine import packing
 from reference import Reference
 from support import ARCHITECTURES, PHRASES, PROMPTS, gradient, relative_error
 

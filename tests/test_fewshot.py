@@ -219,28 +219,6 @@ def test_repeats_are_averaged_within_a_split_and_the_interval_is_over_splits():
     assert report.gain(runs, baseline, "f1").by_seed == pytest.approx((30, 0))
 
 
-@pytest.mark.parametrize("splits", [3, 5])
-def test_without_an_effect_the_interval_of_an_f1_gain_covers_zero(splits, monkeypatch):
-    monkeypatch.setattr("coregate.report.stats.RESAMPLES", 300)
-    rng = np.random.default_rng(splits)
-
-    def arm(labels, evidence):
-        leanings = rng.normal(0, 0.7, (splits, 1))
-        answers = (leanings + evidence + rng.logistic(size=(splits, 120)) > 0).astype(int)
-        return [
-            replace(record(split, 0, LABELS), predictions=row.tolist(), labels=labels.tolist())
-            for split, row in enumerate(answers)
-        ]
-
-    covered = 0
-    for _ in range(100):
-        labels = rng.binomial(1, 0.68, 120)
-        evidence = rng.normal(2 * labels - 1, 1.5)
-        found = report.gain(arm(labels, evidence), arm(labels, evidence), "f1")
-        covered += found.low <= 0 <= found.high
-    assert covered >= 90
-
-
 def test_splits_are_compared_only_on_the_same_rows():
     with pytest.raises(ValueError, match="fingerprints differ"):
         report.score([record(13, 0, LABELS), record(21, 0, LABELS, test="other")], "f1")

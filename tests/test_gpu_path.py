@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from coregate.models import attention, budget
+from coregate.engine import attention, budget
 from support import ARCHITECTURES, MASKED, PHRASES, PROMPTS, gradient, gradients, relative_error
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -15,7 +15,7 @@ def padded(request, monkeypatch):
     """Call it to take the GPU's attention from then on. It returns the device to use."""
 
     def switch():
-        monkeypatch.setattr("coregate.models.packing.pads_attention", lambda device: True)
+        monkeypatch.setattr("coregate.engine.packing.pads_attention", lambda device: True)
         monkeypatch.delattr(attention, "_block_by_block")
         return request.param
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from coregate.models.network import Network
+from coregate.engine.network import Network
 from support import ARCHITECTURES, MASKED, PROMPTS, gradients, relative_error, weights
 
 
@@ -131,7 +131,7 @@ def test_what_cannot_be_helped_is_raised(make, rows, run_out, error, raised, mes
 
 @pytest.mark.parametrize(("free", "expected"), [(10**9, 512), (10**6, 128), (0, 1)])
 def test_the_first_budget_follows_the_free_memory(make, monkeypatch, free, expected):
-    monkeypatch.setattr("coregate.models.budget.free_bytes", lambda device: free)
+    monkeypatch.setattr("coregate.engine.budget.free_bytes", lambda device: free)
     assert make().token_budget == expected  # 2 layers x 32 channels x 56 bytes for a token
     assert make(token_budget=300).token_budget == 300
 

@@ -74,6 +74,8 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
         "fluency_masking": 0.1,
         "objective": "core",
         "rotate_prefix": False,
+        "loss": "cross-entropy",
+        "context": "full",
     }
     assert {f.name: f.default for f in fields(Settings) if f.default is not MISSING} == pinned
     assert (DEFAULT_EPOCHS, IGATE_RATE) == (30, 5e-5)
@@ -87,7 +89,12 @@ def test_every_committed_run_is_found_by_its_key_and_scores_as_stored():
     for run in runs:
         osgr = Osgr(**run.config["osgr"]) if "osgr" in run.config else None
         asked = Run(
-            run.config["task"], run.settings, run.config["holdout"], split=run.split, osgr=osgr
+            run.config["task"],
+            run.settings,
+            run.config["holdout"],
+            split=run.split,
+            draw=run.draw,
+            osgr=osgr,
         )
         assert store.get(asked) == run
         scores = classification_metrics(run.predictions, run.labels, len(run.data["classes"]))

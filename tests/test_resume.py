@@ -130,13 +130,13 @@ def test_a_full_disk_warns_and_training_goes_on(make, rows, tmp_path, monkeypatc
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("coregate.training.resume.save_file", full)
+    monkeypatch.setattr("coregate.training.checkpoint.save_file", full)
     with pytest.warns(UserWarning, match="Cannot write the checkpoint.*No space"):
         model = make(steps=2).fit(rows, checkpoint_dir=tmp_path, checkpoint_seconds=0)
     assert len(model.history) == 2
 
 
-@pytest.mark.parametrize(("method", "resumed_at"), [("loss", 2), ("predict_proba", 8)])
+@pytest.mark.parametrize(("method", "resumed_at"), [("loss", 2), ("label_scores", 8)])
 def test_a_sweep_resumes_a_run(make, rows, sample, tmp_path, monkeypatch, method, resumed_at):
     task = Task.from_rows("few", rows, rows, fields=sample.fields, labels=[0, 1, 2])
     run = Run(task, make(**SCHEDULE).settings, osgr=Osgr(3, 1), checkpoint_seconds=0)
@@ -153,7 +153,9 @@ def test_a_sweep_resumes_a_run(make, rows, sample, tmp_path, monkeypatch, method
 
 
 def test_a_cache_that_cannot_be_used_does_not_stop_a_run(make, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("coregate.training.resume.default_folder", lambda: tmp_path / ("x" * 300))
+    monkeypatch.setattr(
+        "coregate.training.checkpoint.default_folder", lambda: tmp_path / ("x" * 300)
+    )
     assert len(make(steps=1).fit(rows).history) == 1
 
 
@@ -168,7 +170,7 @@ def test_a_slow_disk_gets_fewer_checkpoints(make, rows, tmp_path, monkeypatch):
     def step(_):
         clock.now += 200
 
-    monkeypatch.setattr("coregate.training.resume.time", clock)
-    monkeypatch.setattr("coregate.training.resume.save_file", take_a_minute)
+    monkeypatch.setattr("coregate.training.checkpoint.time", clock)
+    monkeypatch.setattr("coregate.training.checkpoint.save_file", take_a_minute)
     make(steps=9).fit(rows, checkpoint_dir=tmp_path, on_step=step)
     assert written == [2, 8]  # after 300 seconds, and then after 20 times 60

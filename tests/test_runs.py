@@ -1,6 +1,7 @@
 """The run store: what is a hit, what is a miss, and what survives a failure."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ import torch
 
 from coregate import Settings, Task, report
 from coregate.runs import RECIPE, Measurement, Run, RunStore, sweep
-from coregate.runs.sweep import difference
+from coregate.runs.retraining import difference
 from support import TEMPLATES, WORDS, write_cb
 
 
@@ -219,8 +220,8 @@ def test_a_measurement_is_taken_once_for_each_set_of_options(tmp_path):
 def test_one_bar_follows_the_whole_sweep(run, tmp_path, capsys):
     sweep([run(steps=3), run(steps=3, seed=1)], tmp_path)
     shown = capsys.readouterr().err
-    assert "0.0/2 [00:00<" in shown
-    assert "2.0/2" in shown
+    assert "Run 1 of 2, sample-nli-softprompt-s1-seed0" in shown
+    assert re.search(r"Run 2 of 2, sample-nli-softprompt-s1-seed1: +50%.* left", shown)
     assert "Training" not in shown
 
 

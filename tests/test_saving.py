@@ -113,7 +113,7 @@ def test_a_loaded_model_trains_on_and_is_saved_over_itself(make, rows, tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("step", ["save_file", "settle", "fingerprint", "replacing"])
+@pytest.mark.parametrize("step", ["save_file", "fsync", "fingerprint", "replacing"])
 def test_a_save_that_fails_leaves_the_earlier_model(make, rows, tmp_path, monkeypatch, step):
     earlier = make(seed=1)
     earlier.save(tmp_path)

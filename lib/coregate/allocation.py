@@ -5,6 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 
 
+def tune_allocator() -> None:
+    """Set both switches below, for this process and those that it starts.
+
+    Importing coregate does not. A notebook's `Experiment.start` and a sweep's workers call this,
+    and a program of your own may, before it makes its first tensor.
+    """
+    ask_for_huge_pages()
+    keep_few_kernels()
+
+
 def ask_for_huge_pages() -> None:
     """Put large tensors in huge pages, where Linux gives those only on request.
 

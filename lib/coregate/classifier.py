@@ -11,37 +11,34 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
+from coregate import registry
 from coregate.checks import whole_number
 from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
+from coregate.data.example import Example
 from coregate.data.rows import Row, Rows, as_rows
 from coregate.data.stream import ExampleStream
+from coregate.devices import resolve_device, resolve_precision
 from coregate.display import SequenceView
+from coregate.engine.budget import starting_budget, within_memory
+from coregate.engine.causal import CausalHead
+from coregate.engine.loading import load_backbone
+from coregate.engine.masked import Dart, MaskedHead
+from coregate.engine.network import Network
+from coregate.engine.packing import in_groups
 from coregate.export import adapter
 from coregate.export import folder as saved
 from coregate.metrics import classification_metrics
-from coregate.models.backbone import (
-    fingerprint,
-    hub_commit,
-    inspect_model,
-    is_masked,
-    load_backbone,
-    resolve_device,
-    resolve_precision,
-)
-from coregate.models.budget import starting_budget, within_memory
-from coregate.models.causal import CausalHead
+from coregate.models.backbone import fingerprint, hub_commit, inspect_model, is_masked
 from coregate.models.gate import build_gate
-from coregate.models.masked import Dart, MaskedHead
-from coregate.models.network import Network
-from coregate.models.packing import Example, in_groups
 from coregate.models.prompts import build_prompt
 from coregate.settings import MASKED_DEFAULTS, Settings
 from coregate.spelling import alike
-from coregate.training import loop, resume
+from coregate.training import loop
+from coregate.training.checkpoint import CHECKPOINT_SECONDS, Checkpoint, run_key
 
 T = TypeVar("T")
 
@@ -57,10 +54,13 @@ class PromptClassifier:
         label_column: The column that holds the labels.
         prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
         prefix_length: The key/value slots that a prefix puts before each example.
-        rotate_prefix: Whether a rotary model (GPT-J, Llama) turns those keys by their positions.
+        rotate_prefix: Whether a rotary model (GPT-J, Llama) rotates those keys by their positions.
         sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
         objective: Which of CoRe's gradients count: "core" (all), "attuning", "filtering", or
             "exact" for those of the paper's Appendix A.
+        context: What a packed example sees of those before it: "full", or the controls "none" and
+            "random-labels".
+        loss: "cross-entropy", which both papers use.
         sampling: Who shares a sequence: "standard" (random), or at s = 2 by similarity: "max",
             "max_10pct", "min_10pct" or "min".
         similarity_model: The sentence-transformers model that measures that similarity.
@@ -91,6 +91,8 @@ class PromptClassifier:
             pass. It is switched on if a single sequence does not fit without it.
         progress: Whether to show progress bars.
 
+    `prompt`, `gate`, `sampling` and `loss` also take any name given to `coregate.register`.
+
     `rows`, `train` and `dev` are each a list of dicts, a DataFrame, a `datasets.Dataset` or the
     path of a table. Bad input raises ValueError.
     """
@@ -107,6 +109,8 @@ class PromptClassifier:
         rotate_prefix: bool = Settings.rotate_prefix,
         sequence_size: int = Settings.sequence_size,
         objective: str = Settings.objective,
+        context: str = Settings.context,
+        loss: str = Settings.loss,
         sampling: str = Settings.sampling,
         similarity_model: str = Settings.similarity_model,
         gate: str = Settings.gate,
@@ -158,9 +162,8 @@ class PromptClassifier:
         self.backbone = load_backbone(
             settings.model, config, self.precision, self.device, settings.train_backbone, revision
         )
-        slots, copied = self.encoder.prefix_length or self.encoder.slots, self.encoder.copied
-        self.prompt = build_prompt(prompt, slots, copied, self.backbone, settings.seed)
-        self.gate = build_gate(gate, config.hidden_size, settings.seed, self.device)
+        self.prompt, self.gate = self._new_modules()
+        self.registered = registry.versions(settings)  # of a user's own entries, as they are now
         self.token_budget = token_budget or starting_budget(self.backbone, gradient_checkpointing)
 
     def fit(
@@ -170,7 +173,7 @@ class PromptClassifier:
         *,
         on_step: Callable[[dict[str, Any]], object] | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
-        checkpoint_seconds: float = resume.CHECKPOINT_SECONDS,
+        checkpoint_seconds: float = CHECKPOINT_SECONDS,
         keep_checkpoint: bool = False,
     ) -> Self:
         """Train from where the weights stand. With `dev`, keep the best checkpoint on it.
@@ -189,23 +192,15 @@ class PromptClassifier:
         dev_examples = [] if dev is None else self._training_examples(self._listed(dev), "dev")
         validation = None if dev is None else self._validation(dev_examples, len(rows))
 
-        embeddings = None
-        if settings.sampling != "standard":
-            embeddings = samplers.embed(
-                rows, self.encoder.template.columns, settings.similarity_model, str(self.device)
-            )
-        steps = settings.steps_for(len(rows))
-        batches = list(
-            samplers.batches(
-                len(rows), settings.batch_size, steps, settings.seed, settings.sampling, embeddings
-            )
-        )
+        batches = self._batches(rows, examples)
         work = [[e.ids, e.label] for e in examples + dev_examples]
         run = [settings.to_json(defaults=False), fingerprint(self.backbone), work, batches]
-        key = resume.run_key(run, self._added_parameters())
-        checkpoint = resume.Checkpoint(checkpoint_dir, key, checkpoint_seconds)
+        if versions := registry.versions(settings):
+            run.append(versions)
+        key = run_key(run, self._added_parameters())
+        checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds)
         self.batches = batches
-        with self.network.dropout(settings.train_backbone):
+        with self.network.dropout(True, in_backbone=settings.train_backbone):
             self.history = loop.train(
                 self.optimizer(),
                 lambda batch: self._backward([examples[i] for i in batch]),
@@ -319,7 +314,10 @@ class PromptClassifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write one folder that `load` reads. It holds the backbone only if that was trained."""
-        saved.save(self, Path(folder).expanduser())
+        for (name, module), rebuilt in zip(self._modules.items(), self._new_modules(), strict=True):
+            saved.check_rebuildable(name, module, rebuilt)
+        parts = self._modules, self.backbone, self.tokenizer, self.revision, self.history
+        saved.write(Path(folder).expanduser(), self.settings, self.registered, *parts)
 
     @classmethod
     def load(
@@ -333,14 +331,29 @@ class PromptClassifier:
         progress: bool = True,
     ) -> Self:
         """Read what `save` wrote. `model` is where its frozen backbone is, if that has moved."""
-        options: dict[str, Any] = {"precision": precision} if precision else {}
+        stored = saved.read(Path(folder).expanduser())
+        options = stored.backbone_arguments(None if model is None else os.fspath(model))
         options |= {"device": device, "token_budget": token_budget, "progress": progress}
-        backbone = None if model is None else os.fspath(model)
-        return saved.load(cls, Path(folder).expanduser(), backbone, options)
+        options |= {"precision": precision} if precision else {}
+        try:
+            self = cls(**vars(stored.settings) | options)
+        except ValueError as error:
+            hint = " If its backbone has moved, give the new place as model=." * (
+                not stored.included
+            )
+            raise ValueError(f"Cannot load the saved model {folder}.{hint} {error}") from error
+        stored.restore(self._modules, self.backbone)
+        if stored.included:  # the name of the backbone's subfolder lasts only until the next save
+            self.settings = replace(self.settings, model=stored.settings.model)
+            self.revision = stored.revision
+        self.history = stored.history
+        return self
 
     def export_peft(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""
-        adapter.export_peft(self, Path(folder).expanduser())
+        with self.network.dropout(False):
+            parts = self.prompt(), self.backbone, self.revision, self.gate is not None
+        adapter.write(Path(folder).expanduser(), self.settings, *parts)
 
     @property
     def trained_parameters(self) -> int:
@@ -352,18 +365,42 @@ class PromptClassifier:
     def network(self) -> Network:
         """`prompt`, `gate` and `backbone` as they now are, joined into one forward pass."""
         settings, encoder = self.settings, self.encoder
+        criterion = registry.lookup("loss", settings.loss)
         head: CausalHead | MaskedHead
         if encoder.masked:
             fluency = settings.fluency_masking, settings.fluency_weight
             dart = Dart(encoder.slots, self.tokenizer.mask_token_id, *fluency)
             tokens = [token for (token,) in encoder.answers]
-            head = MaskedHead(self.backbone, tokens, dart if settings.prompt == "dart" else None)
+            head = MaskedHead(self.backbone, tokens, dart if encoder.copied else None, criterion)
         else:
             sizes = encoder.prefix_length, settings.sequence_size
-            head = CausalHead(self.backbone, encoder.answers, *sizes, settings.objective)
+            method = settings.objective, settings.context
+            head = CausalHead(self.backbone, encoder.answers, *sizes, *method, criterion)
         parts = self.prompt, self.gate, head, encoder.placeholder
         memory = self.token_budget, self.gradient_checkpointing
         return Network(*parts, self.precision, *memory, settings.rotate_prefix)
+
+    @property
+    def _modules(self) -> dict[str, nn.Module | None]:
+        return {"prompt": self.prompt, "gate": self.gate}
+
+    def _new_modules(self) -> tuple[nn.Module, nn.Module | None]:
+        """The prompt and the gate that the settings name, untrained and with dropout off."""
+        settings, encoder, width = self.settings, self.encoder, self.backbone.config.hidden_size
+        slots = encoder.prefix_length or encoder.slots
+        prompt = build_prompt(settings.prompt, slots, encoder.copied, self.backbone, settings.seed)
+        return prompt, build_gate(settings.gate, width, settings.seed, self.device)
+
+    def _batches(self, rows: Sequence[Row], examples: Sequence[Example]) -> list[list[int]]:
+        """The row numbers of every step."""
+        settings, columns = self.settings, self.encoder.template.columns
+        known = samplers.TrainingRows(
+            np.array([example.label for example in examples]),
+            samplers.joined(rows, columns),
+            lambda: samplers.embed(rows, columns, settings.similarity_model, str(self.device)),
+        )
+        schedule = settings.batch_size, settings.steps_for(len(rows)), settings.seed
+        return list(samplers.batches(known, *schedule, settings.sampling))
 
     def _backward(self, examples: Sequence[Example]) -> float:
         return self._within_memory(lambda network: network.backward(examples), training=True)
@@ -389,7 +426,7 @@ class PromptClassifier:
         return loop.Validation(f"dev_{settings.dev_metric}", score, every, settings.patience)
 
     def _added_parameters(self) -> list[Tensor]:
-        return [*self.prompt.parameters(), *(self.gate.parameters() if self.gate else ())]
+        return [p for m in self._modules.values() if m is not None for p in m.parameters()]
 
     def _demonstrations(self, rows: Rows | None) -> list[Example]:
         listed = [] if rows is None else self._listed(rows)

@@ -16,13 +16,13 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}.tmp")
     try:
         yield temporary
-        settle(temporary)
+        fsync(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def settle(path: Path) -> None:
+def fsync(path: Path) -> None:
     """Put a new file on the disk, with the usual permissions: safetensors' are private."""
     usual = path.with_name(f"{path.name}.mode.tmp")
     usual.touch()

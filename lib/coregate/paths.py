@@ -24,6 +24,12 @@ def project_root() -> Path:
     return checkout if (checkout / "notebooks").is_dir() else here
 
 
+def shown_path(path: Path) -> str:
+    """`path` as JupyterLab's file browser knows it: from the project's root, if it lies within."""
+    whole, root = path.resolve(), project_root()
+    return whole.relative_to(root).as_posix() if whole.is_relative_to(root) else str(whole)
+
+
 def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path:
     """`folder`, or else its namesake under the project's root, if only that one exists.
 

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from coregate import registry
 from coregate.checks import number_within, one_of, positive_number, whole_number
-from coregate.data.samplers import SAMPLINGS
+from coregate.data.samplers import PARTNERS
 from coregate.data.template import Template
-from coregate.models.gate import GATES
-from coregate.models.objectives import OBJECTIVES
+from coregate.models.gate import UNTRAINED_GATES
+from coregate.models.losses import CONTEXTS, OBJECTIVES
+from coregate.models.prompts import traits
 
 Label = str | int | float | bool
 
@@ -19,7 +21,7 @@ PROMPTS = ("softprompt", "p-tuning", "prefix", "dart", "none")
 DEV_METRICS = ("accuracy", "f1")
 PRECISIONS = ("auto", "fp32", "bf16")
 DEFAULT_EPOCHS = 30  # CoRe Appendix B, for the small tasks
-DEFAULT_RATES = {"softprompt": 2e-2, "p-tuning": 4e-4, "prefix": 2e-4}  # CoRe Table 6, GPT2-XL
+DEFAULT_RATES = {name: rate for name in PROMPTS if (rate := traits(name).learning_rate)}
 IGATE_RATE = 5e-5  # for a prompt beside a backbone that is trained too, and for a gate alone
 MASKED_DEFAULTS: dict[str, Any] = {"batch_size": 8, "max_length": 128}  # IGATE's
 
@@ -58,14 +60,16 @@ class Settings:
     fluency_masking: float = 0.1
     objective: str = "core"
     rotate_prefix: bool = False
+    loss: str = "cross-entropy"
+    context: str = "full"
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
             object.__setattr__(self, name, value)
-        one_of("prompt", self.prompt, PROMPTS)
-        one_of("sampling", self.sampling, SAMPLINGS)
+        for kind, (setting, _) in registry.KINDS.items():
+            registry.lookup(kind, getattr(self, setting))
         one_of("precision", self.precision, PRECISIONS)
-        one_of("gate", self.gate, GATES)
+        one_of("context", self.context, CONTEXTS)
         one_of("dev_metric", self.dev_metric, DEV_METRICS)
         one_of("objective", self.objective, OBJECTIVES)
         self._check_template()
@@ -74,12 +78,17 @@ class Settings:
                 f"objective={self.objective!r} tells the prompt's copies apart, and a trained "
                 'backbone has none. Use objective="core", or train_backbone=False.'
             )
-        if self.gate != "none" and self.prompt == "prefix":
+        if self.context != "full" and (self.sequence_size == 1 or self.objective != "core"):
+            raise ValueError(
+                f"context={self.context!r} is a control for CoRe's packed sequences, so it needs "
+                'a sequence_size of 2 or more and objective="core".'
+            )
+        if self.gate != "none" and self.prompt_fills == "prefix":
             raise ValueError(
                 f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "
                 'Use another prompt, or gate="none".'
             )
-        if self.rotate_prefix and self.prompt != "prefix":
+        if self.rotate_prefix and self.prompt_fills != "prefix":
             raise ValueError(
                 f'rotate_prefix=True needs prompt="prefix"; {self.prompt!r} has no keys of its own.'
             )
@@ -94,7 +103,7 @@ class Settings:
                 f"sequence_size={self.sequence_size} is more than batch_size={self.batch_size}; "
                 "raise batch_size or pack fewer examples."
             )
-        if self.sampling != "standard" and self.sequence_size != 2:
+        if self.sampling in PARTNERS and self.sequence_size != 2:
             raise ValueError(
                 f"sampling={self.sampling!r} chooses pairs, so it needs sequence_size=2, "
                 f"not {self.sequence_size}."
@@ -128,7 +137,7 @@ class Settings:
 
     def _check_template(self) -> None:
         template = Template.parse(self.template)
-        fills_slots = self.prompt in ("softprompt", "p-tuning")
+        fills_slots = self.prompt_fills == "slots"
         if fills_slots and not template.soft_slots:
             raise ValueError(
                 f"prompt={self.prompt!r} has nothing to train: the template has no {{soft}}. "
@@ -146,19 +155,28 @@ class Settings:
             )
 
     @property
+    def prompt_fills(self) -> str:
+        """Where the prompt's vectors go: "slots", "prefix", "words" or "nothing"."""
+        return traits(self.prompt).fills
+
+    @property
     def trains(self) -> bool:
         """Whether anything is trainable."""
-        fixed_gate = self.gate in ("none", "frozen", "constant")
-        return self.train_backbone or self.prompt != "none" or not fixed_gate
+        has_prompt = self.prompt_fills != "nothing"
+        return self.train_backbone or has_prompt or self.gate not in UNTRAINED_GATES
 
     @property
     def peak_rate(self) -> float:
         """The peak learning rate of the prompt and the gate."""
         if self.learning_rate is not None:
             return self.learning_rate
-        if self.prompt == "dart":  # its vectors stand in for rows of the backbone's vocabulary
+        if (
+            self.prompt_fills == "words"
+        ):  # its vectors stand in for rows of the backbone's vocabulary
             return self.backbone_learning_rate
-        return IGATE_RATE if self.train_backbone else DEFAULT_RATES.get(self.prompt, IGATE_RATE)
+        if self.train_backbone:
+            return IGATE_RATE
+        return traits(self.prompt).learning_rate or IGATE_RATE
 
     def steps_for(self, rows: int) -> int:
         """The number of optimizer steps on a training set of this size."""
@@ -182,6 +200,15 @@ class Settings:
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         """The inverse of `to_json`."""
         return cls(**{**values, "label_words": dict(values["label_words"])})
+
+    @classmethod
+    def as_recorded(cls, values: Mapping[str, Any]) -> Self:
+        """The same without the checks, so that a record opens even if it names a user's gate or
+        sampler that this process has not registered."""
+        settings = object.__new__(cls)
+        vars(settings).update({field.name: field.default for field in fields(cls)})
+        vars(settings).update(values, label_words=dict(values["label_words"]))
+        return settings
 
 
 def _label_words(label_words: Any) -> dict[Label, str]:

@@ -1,15 +1,33 @@
 """What a causal model and a masked one each cannot do, refused before any weights are loaded."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, Protocol
 
 from coregate.data.template import Template
-from coregate.models.rotary import ROTARY
-from coregate.settings import Settings
+from coregate.models.backbone import ROTARY
+from coregate.models.prompts import traits
 
 
-def check_suits_model(settings: Settings, masked: bool) -> None:
+@dataclass(frozen=True, match_args=False)
+class EncodingSettings(Protocol):
+    """The part of a classifier's settings that decides how its rows become tokens."""
+
+    model: str
+    template: str
+    label_words: Mapping[Any, str]
+    label_column: str
+    prompt: str
+    prefix_length: int
+    rotate_prefix: bool
+    sequence_size: int
+    gate: str
+    max_length: int
+
+
+def check_suits_model(settings: EncodingSettings, masked: bool) -> None:
     """Refuse a method or a template that belongs to the other kind of model."""
     kind = f"{settings.model!r} is a {'masked' if masked else 'causal'} model"
     if masked and settings.sequence_size > 1:
@@ -17,7 +35,7 @@ def check_suits_model(settings: Settings, masked: bool) -> None:
             f"CoRe (sequence_size={settings.sequence_size}) needs a causal model, and {kind}: each "
             "example would see the answers after it. Use sequence_size=1, or a model such as GPT-2."
         )
-    if settings.prompt == ("prefix" if masked else "dart"):
+    if traits(settings.prompt).needs == ("causal" if masked else "masked"):
         raise ValueError(
             f"prompt={settings.prompt!r} needs a {'causal' if masked else 'masked'} model, and "
             f'{kind}. Use another model, or prompt="p-tuning".'
@@ -28,7 +46,7 @@ def check_suits_model(settings: Settings, masked: bool) -> None:
         )
 
 
-def check_positions(settings: Settings, config: Any) -> None:
+def check_positions(settings: EncodingSettings, config: Any) -> None:
     """Refuse to rotate a prefix in a model that rotates nothing."""
     if settings.rotate_prefix and config.model_type not in ROTARY:
         raise ValueError(
@@ -38,7 +56,7 @@ def check_positions(settings: Settings, config: Any) -> None:
 
 
 def check_label_words(
-    settings: Settings, answers: list[list[int]], tokenizer: Any, masked: bool
+    settings: EncodingSettings, answers: list[list[int]], tokenizer: Any, masked: bool
 ) -> None:
     """Refuse label words that the model cannot score whole, or cannot tell apart."""
     by_length = sorted(

@@ -4,13 +4,18 @@ import heapq
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from coregate.data.compatibility import check_label_words, check_positions, check_suits_model
+from coregate.data.compatibility import (
+    EncodingSettings,
+    check_label_words,
+    check_positions,
+    check_suits_model,
+)
+from coregate.data.example import Example
 from coregate.data.rows import Row, class_indices, texts
 from coregate.data.template import Piece, Template
 from coregate.models.backbone import is_masked, position_count
 from coregate.models.gate import PLACEHOLDER
-from coregate.models.packing import Example
-from coregate.settings import Settings
+from coregate.models.prompts import traits
 
 _MARGIN = 128  # tokens between the last one kept and a cut in the text, which may split a word
 _CHARACTERS_PER_TOKEN = 16  # four times those of ordinary text
@@ -34,12 +39,13 @@ class Encoder:
     mask or the longest label word. A row is therefore cut the same way in training and prediction.
     """
 
-    def __init__(self, settings: Settings, tokenizer: Any, config: Any) -> None:
+    def __init__(self, settings: EncodingSettings, tokenizer: Any, config: Any) -> None:
         self.settings = settings
         self.tokenizer = tokenizer
         self.masked = is_masked(config)
         self.positions = position_count(config)
-        self.prefix_length = settings.prefix_length if settings.prompt == "prefix" else 0
+        self.fills = traits(settings.prompt).fills
+        self.prefix_length = settings.prefix_length if self.fills == "prefix" else 0
         self.template = Template.parse(settings.template)
         self.placeholder = (self._tokenize([PLACEHOLDER])[0] or [0])[-1]
         self.answers = self._tokenize([" " + word for word in settings.label_words.values()])
@@ -58,7 +64,7 @@ class Encoder:
         if self.masked:
             self._fixed[-1] = Part("special", [self._special("cls")])
             self._fixed[len(self.template.pieces)] = Part("special", [self._special("sep")])
-        if settings.prompt == "dart":
+        if self.fills == "words":
             self.copied += [token for (token,) in self.answers]
         if settings.gate != "none" and not any(
             part.ids for part in self._fixed.values() if part.kind in ("soft", "literal")
@@ -125,7 +131,7 @@ class Encoder:
     def check_follows(self, examples: Sequence[Example], demonstrations: Sequence[Example]) -> None:
         """Refuse unless each example fits the model's positions, after the demonstrations."""
         self.check_fits(examples, 1)
-        before = sum(map(self.places, demonstrations))
+        before = sum(map(self.length, demonstrations))
         longest = max((len(example.ids) + self._overhead for example in examples), default=0)
         if before + longest > self.positions:
             row = f" and the longest row {longest}" if examples else ""
@@ -134,10 +140,12 @@ class Encoder:
                 f"{self.settings.model!r} has {self.positions}. Give fewer or shorter ones."
             )
 
-    def places(self, example: Example) -> int:
+    def length(self, example: Example) -> int:
         """The positions that a labelled example takes in a causal model, with its prompt."""
         assert example.label is not None
         return self.prefix_length + len(example.ids) + len(self.answers[example.label])
+
+    places = length  # its released name
 
     def _fixed_part(self, piece: Piece) -> Part:
         match piece.kind:
@@ -148,7 +156,7 @@ class Encoder:
             case "soft":
                 return self._new_slots(1)
         (tokens,) = self._tokenize([piece.text])
-        if self.settings.prompt != "dart":
+        if self.fills != "words":
             return Part("literal", tokens)
         self.copied += tokens
         return self._new_slots(len(tokens))

@@ -4,54 +4,80 @@ CoRe Section 5.5 draws half a batch at random, then gives each of those anchors 
 epoch's unseen examples: the most or least similar, or one from the most or least similar tenth.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
 from coregate.data.rows import Row, texts
 from coregate.quiet import quiet_loading
+from coregate.registry import built_in, lookup
 
 # The sign that ranks the wanted partners first, and the percentage of them to draw from.
-_PARTNERS = {"max": (-1, 0), "max_10pct": (-1, 10), "min_10pct": (1, 10), "min": (1, 0)}
+PARTNERS = {"max": (-1, 0), "max_10pct": (-1, 10), "min_10pct": (1, 10), "min": (1, 0)}
 SAMPLINGS = ("max", "max_10pct", "standard", "min_10pct", "min")
 
 
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """What a sampler may know of the rows. `len` gives their number."""
+
+    labels: np.ndarray  # each row's class index
+    texts: Sequence[str]  # each row's fields, joined by spaces
+    embed: Callable[[], np.ndarray | None]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def embeddings(self) -> np.ndarray:
+        """One unit vector for each row, computed when a sampler first asks for them."""
+        if (vectors := self.embed()) is None:
+            raise ValueError("Sampling by similarity needs the rows' embeddings.")
+        return vectors
+
+
 def batches(
-    rows: int,
+    rows: int | TrainingRows,
     batch_size: int,
     steps: int,
     seed: int,
     sampling: str = "standard",
     embeddings: np.ndarray | None = None,
 ) -> Iterator[list[int]]:
-    """Yield `steps` batches of row numbers. Every row appears once in each epoch.
+    """Yield `steps` batches of row numbers, from as many of the sampler's epochs as that takes.
 
-    Neighbours in a batch share a sequence. The standard order does not depend on the sequence size,
-    so a baseline and its CoRe run see the same batches. The other samplings need `embeddings`, one
-    unit vector per row.
+    Neighbours in a batch share a sequence. `rows` may be just their number, for a sampler that
+    needs no more than that and the `embeddings`.
     """
-    rng = np.random.default_rng(seed)
+    if not isinstance(rows, TrainingRows):
+        rows = TrainingRows(np.zeros(rows, int), [""] * rows, lambda: embeddings)
+    sampler, rng = lookup("sampler", sampling), np.random.default_rng(seed)
 
-    def epoch() -> Iterator[list[int]]:
-        order = rng.permutation(rows)
-        if sampling == "standard":
-            return (order[i : i + batch_size].tolist() for i in range(0, rows, batch_size))
-        if embeddings is None:
-            raise ValueError(f"sampling={sampling!r} needs the rows' embeddings.")
-        return _paired_epoch(order, batch_size, embeddings, sampling, rng)
+    def endless(rows: TrainingRows) -> Iterator[list[int]]:
+        while True:
+            batch = None
+            for batch in sampler(rows, batch_size, rng):
+                yield _checked(batch, len(rows), sampling)
+            if batch is None:
+                raise ValueError(f"The sampler {sampling!r} gave an epoch without any batch.")
 
-    return islice((batch for _ in count() for batch in epoch()), steps)
+    return islice(endless(rows), steps)
 
 
-def _paired_epoch(
-    unseen: np.ndarray,
-    batch_size: int,
-    embeddings: np.ndarray,
-    sampling: str,
-    rng: np.random.Generator,
+@built_in("sampler", "standard")
+def shuffled(rows: TrainingRows, batch_size: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    """One epoch in a random order. A baseline and its CoRe run get the same batches from it."""
+    return np.split(rng.permutation(len(rows)), range(batch_size, len(rows), batch_size))
+
+
+def by_similarity(
+    rows: TrainingRows, batch_size: int, rng: np.random.Generator, sign: int, percent: int
 ) -> Iterator[list[int]]:
-    sign, percent = _PARTNERS[sampling]
+    """One epoch of pairs: each anchor is followed by a partner that the epoch has not used yet."""
+    unseen, embeddings = rng.permutation(len(rows)), rows.embeddings
     while len(unseen):
         size = min(batch_size, len(unseen))
         anchors, unseen = np.split(unseen, [(size + 1) // 2])
@@ -68,11 +94,20 @@ def _paired_epoch(
         yield batch
 
 
+for _name, (_sign, _percent) in PARTNERS.items():
+    built_in("sampler", _name)(partial(by_similarity, sign=_sign, percent=_percent))
+
+
+def joined(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
+    """Each row's fields, joined by spaces."""
+    return [" ".join(parts) for parts in zip(*(texts(rows, c) for c in columns), strict=True)]
+
+
 def embed(rows: Sequence[Row], columns: Sequence[str], model: str, device: str) -> np.ndarray:
     """One unit vector per row: the sentence embedding of its fields, joined by spaces."""
     from sentence_transformers import SentenceTransformer  # slow to import, and rarely needed
 
-    joined = [" ".join(parts) for parts in zip(*(texts(rows, c) for c in columns), strict=True)]
+    sentences = joined(rows, columns)
     try:
         with quiet_loading():
             encoder = SentenceTransformer(model, device=device)
@@ -80,4 +115,15 @@ def embed(rows: Sequence[Row], columns: Sequence[str], model: str, device: str) 
         raise ValueError(
             f"Cannot load the similarity model {model!r}; check its name or folder. {error}"
         ) from error
-    return np.asarray(encoder.encode(joined, normalize_embeddings=True, show_progress_bar=False))
+    return np.asarray(encoder.encode(sentences, normalize_embeddings=True, show_progress_bar=False))
+
+
+def _checked(batch: Sequence[int], rows: int, sampling: str) -> list[int]:
+    found = np.asarray(batch)
+    whole_numbers = found.ndim == 1 and found.size and found.dtype.kind in "iu"
+    if not (whole_numbers and found.min() >= 0 and found.max() < rows):
+        raise ValueError(
+            f"The sampler {sampling!r} must yield lists of row numbers from 0 to {rows - 1}, "
+            f"not {batch!r}."
+        )
+    return found.tolist()

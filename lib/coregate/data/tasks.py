@@ -23,8 +23,9 @@ from coregate.readers.tables import read_table
 SPLITS = ("train", "validation")
 _NAMES = [*BENCHMARKS, *SAMPLES]
 _SAMPLES_DIR = Path(__file__).parent / "samples"
-# For each partial copy that runs are recorded on: its places among the official training rows.
+# For each partial copy that runs are recorded on: its row numbers among the official training rows.
 _SUBSETS = {path.stem: path for path in (Path(__file__).parent / "subsets").glob("*.txt")}
+_AG_NEWS_FIRST_ROWS = 10429
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +121,19 @@ def base_name(name: str) -> str:
     return one_of("task", name.partition("@")[0] if isinstance(name, str) else name, _NAMES)
 
 
+def task_name(task: "str | Task") -> str:
+    """The name of a task, however it is given."""
+    return task.name if isinstance(task, Task) else task
+
+
+def task_title(name: str) -> str:
+    """A task as a reader knows it: "BoolQ" for "boolq@1933". A user's own name stays as it is."""
+    base = name.partition("@")[0]
+    if base not in BENCHMARKS:
+        return name
+    return "AG News" if base == "ag_news" else BENCHMARKS[base].folder
+
+
 def data_folder(data_dir: str | os.PathLike[str] | None) -> Path | None:
     """`data_dir`, else `$COREGATE_DATA`, else None for the hub."""
     folder = data_dir or os.environ.get("COREGATE_DATA")
@@ -131,7 +145,8 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
 
     A folder holds `<task>/<split>.jsonl.gz` files with the hub's columns, or an original GLUE or
     SuperGLUE download. "sample-nli" and "sample-paraphrase" ship with the package; they never stand
-    in for a benchmark that cannot be found. "boolq@1933" is also cut from a complete BoolQ.
+    in for a benchmark that cannot be found. "boolq@1933" and "ag_news@10429", the partial copies
+    that we have records on, are also cut from complete ones.
     """
     base = base_name(name)
     if base in SAMPLES:
@@ -146,8 +161,10 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     if (train, validation) != benchmark.rows:
         found += f"@{train}" if validation == benchmark.rows[1] else f"@{train}+{validation}"
     elif name in _SUBSETS:
-        places = np.array(_SUBSETS[name].read_text(encoding="ascii").split(), dtype=int)
-        splits["train"], found = splits["train"].select(places), name
+        listed = np.array(_SUBSETS[name].read_text(encoding="ascii").split(), dtype=int)
+        splits["train"], found = splits["train"].select(listed), name
+    elif name == f"ag_news@{_AG_NEWS_FIRST_ROWS}":
+        splits["train"], found = splits["train"].select(range(_AG_NEWS_FIRST_ROWS)), name
     if name not in (base, found):
         raise ValueError(
             f"{name!r} was asked for, but the copy within reach is {found!r}. "

@@ -3,9 +3,17 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from coregate.checks import one_of, whole_number
+from coregate.devices import resolve_device
+from coregate.executors.inline import run_inline
+from coregate.progress import Progress
+
+if TYPE_CHECKING:
+    from coregate.runs.sweep import Sweep
 
 KINDS = ("inline", "local", "slurm")
 
@@ -47,6 +55,10 @@ _REPLACED_BY = {
 }
 
 
+class SweepError(RuntimeError):
+    """Some of a sweep's jobs failed on its workers. The others are recorded."""
+
+
 @dataclass(frozen=True)
 class Executor:
     """Where a sweep's jobs are done.
@@ -75,6 +87,16 @@ class Executor:
     def inline(self) -> bool:
         """Whether the jobs are done in this process."""
         return self.kind == "inline"
+
+    def run(self, sweep: "Sweep", device: str | torch.device, progress: Progress) -> None:
+        """Do the sweep's jobs, and return when each is recorded or has failed."""
+        if self.inline:
+            return run_inline(sweep, resolve_device(device), progress)
+        from coregate.executors import pools, workers  # they load submitit
+
+        there = self.device(str(device))
+        pool = pools.pool_for(self, sweep.scratch / "workers", there)
+        return workers.run_on_workers(sweep, pool, there, progress)
 
     def slurm_settings(self) -> dict[str, Any]:
         """The given settings over the defaults. None, or a count of no GPUs, leaves one out."""

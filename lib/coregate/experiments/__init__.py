@@ -8,8 +8,11 @@ from coregate.experiments.profiles import (
     PAPER_MODELS,
     PROFILES,
     PROMPT_NAMES,
+    core_run,
     core_settings,
     paper_model,
+    pilot_of,
+    with_osgr,
 )
 
 __all__ = [
@@ -23,8 +26,11 @@ __all__ = [
     "as_list",
     "as_mapping",
     "as_text",
+    "core_run",
     "core_settings",
     "igate_settings",
     "not_run",
     "paper_model",
+    "pilot_of",
+    "with_osgr",
 ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coregate.data.catalog import BENCHMARKS
 from coregate.data.tasks import Task, base_name, load_task
 from coregate.models.backbone import inspect_model
-from coregate.models.objectives import routes
+from coregate.models.losses import routes
 from coregate.runs import Run
 
 ASSUMED_FLOPS = 100e12  # sustained, on one data-centre GPU in bf16
@@ -15,6 +15,7 @@ TWO_CORE_FLOPS = 0.1e12  # about what the recorded runs sustained, in fp32
 
 # Mean GPT-2 tokens in a training example, after trimming. A test holds them to the real data.
 MEAN_TOKENS = {"cb": 81, "rte": 70, "wsc": 34, "wic": 23, "copa": 26, "boolq": 137, "multirc": 349}
+MEAN_TOKENS |= {"sst2": 14, "ag_news": 54, "snli": 27}
 # The same for RoBERTa in IGATE's templates, on the test rows.
 MASKED_MEAN_TOKENS = {"mrpc": 60, "qqp": 33, "rte": 72, "snli": 30, "qnli": 53}
 _SAMPLE_TOKENS = 20
@@ -55,11 +56,14 @@ def cost_estimate(runs: Sequence[Run]) -> str:
 
 def _tokens(run: Run) -> tuple[float, float]:
     """Tokens trained on and tokens scored."""
-    name, settings = base_name(run.task_name), run.settings
+    name, settings = run.task_name.partition("@")[0], run.settings
     rows, test_rows, classes = _sizes(run.task)
     length = MEAN_TOKENS.get(name, _SAMPLE_TOKENS)
     if run.holdout:
         rows, test_rows = max(1, rows - run.holdout), run.holdout
+    if run.draw:
+        rows, test_rows = run.draw.train_rows, min(test_rows, run.draw.test_rows or test_rows)
+        length = min(length, settings.max_length)
     if run.split:
         rows, length = run.split.shots * classes, MASKED_MEAN_TOKENS.get(name, length)
         test_rows = min(test_rows, run.split.test_rows or test_rows)

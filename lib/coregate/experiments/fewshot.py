@@ -4,11 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from IPython.display import Markdown
+
 from coregate.data.fewshot import SPLIT_SEEDS, Split
+from coregate.data.tasks import Task
 from coregate.experiments.experiment import OVERRIDABLE, Experiment
-from coregate.experiments.igate import IGATE_PROFILES, PAPER_MODEL, FewShotProfile, igate_settings
+from coregate.experiments.igate import (
+    IGATE_PROFILES,
+    PAPER_MODEL,
+    FewShotProfile,
+    has_published_schedule,
+    igate_run,
+)
 from coregate.experiments.parameters import as_list, named
-from coregate.runs import Run
+from coregate.runs import Record, Run
 
 
 @dataclass(frozen=True)
@@ -56,16 +65,16 @@ class FewShotExperiment(Experiment):
     def __str__(self) -> str:
         return f"{super().__str__()} {named('Split', [split.seed for split in self.splits])}."
 
-    def runs(self, task: str, method: str, split: Split | None = None, **changes: Any) -> list[Run]:
+    def runs(
+        self, task: str | Task, method: str, split: Split | None = None, **changes: Any
+    ) -> list[Run]:
         """One configuration of `igate_settings`: a run for each repeat, on `split` or on all.
 
-        The notebook's `overrides` apply first, so that `changes` can vary the same settings. A
-        run's seed is 1000 times its split's plus its repeat: were the splits to share their initial
-        weights, an interval over splits would miss that source of variation.
+        The notebook's `overrides` apply first, so that `changes` can vary the same settings.
         """
         arm, values = (self.profile, self.model, task, method), self._with_overrides(changes)
         return [
-            Run(task, igate_settings(*arm, seed=1000 * each.seed + repeat, **values), split=each)
+            igate_run(*arm, each, repeat, **values)
             for each in ([split] if split else self.splits)
             for repeat in self.repeats
         ]
@@ -73,3 +82,11 @@ class FewShotExperiment(Experiment):
     def as_published(self, model: str, task: str = "") -> bool:
         whole = "@" not in task
         return self.profile == "paper" and model == PAPER_MODEL and whole and not self.overrides
+
+    def conclusion(self, *lines: str) -> Markdown:
+        self.chosen["splits"] = self.split_seeds
+        return super().conclusion(*lines)
+
+    def _ran_as_published(self, run: Record) -> bool:
+        on_schedule = has_published_schedule(run.settings, run.data["name"])
+        return on_schedule or super()._ran_as_published(run)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from coregate.checks import one_of, positive_number, whole_number
+from coregate.data.tasks import Task, task_title
 from coregate.executors import Executor
 from coregate.paths import find_folder
 
@@ -29,7 +30,7 @@ def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:
 def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> list[Any] | None:
     """A list of names among `choices`, or of `str`, `int` or `float`. None stays None.
 
-    Takes a list, one item, "a,b" or "[a, b]".
+    Takes a list, one item, "a,b" or "[a, b]". The list of `tasks` may also hold a `Task`.
     """
     if value is None:
         return None
@@ -125,13 +126,19 @@ def named(noun: str, numbers: Collection[int]) -> str:
 
 def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:
     """A conclusion's line on what was left out, if anything. Each value is (run, all there are)."""
-    absent, options = [], []
+    absent, assignments = [], []
     for name, (run, every) in parameters.items():
-        done = {str(value).partition("@")[0]: str(value) for value in run}  # partial copies count
+        done = {str(value).partition("@")[0]: value for value in run}  # partial copies count
         if missing := [str(value) for value in every if str(value) not in done]:
-            absent.append(f"{name.replace('_', ' ')} {', '.join(missing)}")
-            options.append(f"-p {name} {','.join(done.get(str(v), str(v)) for v in every)}")
-    return [f"- Not run here: {'; '.join(absent)}. `{' '.join(options)}` adds them."] * bool(absent)
+            shown = map(task_title, missing) if name == "tasks" else missing
+            absent.append(f"{name.replace('_', ' ')} {', '.join(shown)}")
+            assignments.append(f"`{name} = {json.dumps([done.get(str(v), v) for v in every])}`")
+    if not absent:
+        return []
+    return [
+        f"- Not run here: {'; '.join(absent)}. To train them, set {' and '.join(assignments)} in "
+        "the parameters cell."
+    ]
 
 
 def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:
@@ -142,6 +149,8 @@ def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:
         with suppress(ValueError):
             item = float(item) if isinstance(item, str) else item
         return positive_number(f"Each of {name}", item)
+    if name == "tasks" and isinstance(item, Task):
+        return item
     if not isinstance(item, str):
         raise ValueError(f"{name} must list names, not {item!r}.")
     return item if isinstance(choices, type) else one_of(f"value in {name}", item, choices)

@@ -1,18 +1,22 @@
 """The three scales at which a CoRe notebook runs. They differ in settings alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from coregate.checks import one_of
 from coregate.data.catalog import BENCHMARKS, SAMPLES
-from coregate.data.tasks import base_name
+from coregate.data.tasks import Task, base_name, task_name
 from coregate.data.template import placeholder_for
+from coregate.models.prompts import traits
+from coregate.report import PROMPT_NAMES as PROMPT_NAMES
 from coregate.report import published
-from coregate.settings import DEFAULT_RATES, Settings
+from coregate.runs import Draw, Osgr, Run
+from coregate.settings import Settings
 
 # The CoRe paper's models, with the names that they have in its printed tables.
 PAPER_MODELS = {"openai-community/gpt2-xl": "gpt2-xl", "EleutherAI/gpt-j-6b": "gpt-j"}
-PROMPT_NAMES = {"p-tuning": "P-tuning", "softprompt": "Softprompt", "prefix": "Prefix"}
+AG_NEWS = "ag_news@10429"  # the part that "cpu" draws from
 
 
 @dataclass(frozen=True)
@@ -75,41 +79,112 @@ _CPU_CB_EPOCHS = 3
 _CPU_STEPS = 200  # on the other tasks, where it has not been piloted
 
 
+@dataclass(frozen=True)
+class Drawn:
+    """A task on which each seed draws its own training rows, and `cpu`'s schedule for it."""
+
+    train_rows: int
+    test_rows: int | None
+    epochs: int
+    batch_size: int
+    max_length: int = Settings.max_length
+
+
+# The tasks that the paper's introduction names and its tables lack. docs/study.md has the pilots.
+DRAWN = {
+    "sst2": Drawn(256, None, epochs=10, batch_size=16),
+    "ag_news": Drawn(128, 1000, epochs=10, batch_size=8, max_length=44),
+    "snli": Drawn(3000, 1000, epochs=1, batch_size=8),
+}
+_DRAWN_RATES = {"p-tuning": 2e-4, "softprompt": 5e-2, "prefix": 2e-4}
+_DRAWN_SEEDS = 12
+_QUICK_TEST_ROWS = 32
+
+# The steps whose OSGR is measured, and a schedule that reaches past them.
+OSGR_WINDOWS = {"quick": Osgr(2, after_epochs=1), "cpu": Osgr(16), "paper": Osgr(100)}
+_OSGR_TEST_ROWS = 100  # of a drawn task, since they are scored again at every measured step
+
+
 def core_settings(
-    profile: str, model: str, task: str, prompt: str, sequence_size: int = 1, **overrides: Any
+    profile: str,
+    model: str,
+    task: str | Task,
+    prompt: str,
+    sequence_size: int = 1,
+    **overrides: Any,
 ) -> Settings:
     """The settings of one CoRe run. `overrides` are further fields of `Settings`, such as `seed`.
 
     The layout is the paper's (Section 4): a soft vector before each field and before the answer,
-    or a prefix before the example.
+    or a prefix before the example. A `Task` of your own has its labels as its label words.
     """
     one_of("profile", profile, PROFILES)
-    one_of("prompt", prompt, DEFAULT_RATES)
-    task = one_of("CoRe task", base_name(task), _LABEL_WORDS)
-    fields = map(placeholder_for, SAMPLES[task][0] if task in SAMPLES else BENCHMARKS[task].fields)
-    if prompt == "prefix":
-        template = " ".join(fields) + "{answer}"
+    if traits(prompt).fills not in ("slots", "prefix"):
+        raise ValueError(f"CoRe trains soft slots or a prefix, and {prompt!r} has neither.")
+    words: Sequence[str]
+    if isinstance(task, Task):
+        name, fields = task.name.partition("@")[0], task.fields
+        known = {**SAMPLES, **{n: (b.fields, b.labels) for n, b in BENCHMARKS.items()}}
+        built_in = known.get(name) == (task.fields, tuple(task.labels))
+        words = _LABEL_WORDS.get(name, task.labels) if built_in else task.labels
     else:
-        template = "".join(f"{{soft}} {field}" for field in fields) + "{soft}{answer}"
+        name = one_of("CoRe task", base_name(task), _LABEL_WORDS)
+        fields = SAMPLES[name][0] if name in SAMPLES else BENCHMARKS[name].fields
+        words = _LABEL_WORDS[name]
+    texts = [placeholder_for(field) for field in fields]
+    if traits(prompt).fills == "prefix":
+        template = " ".join(texts) + "{answer}"
+    else:
+        template = "".join(f"{{soft}} {text}" for text in texts) + "{soft}{answer}"
 
-    values: dict[str, Any] = {"max_length": 512} if task == "multirc" else {}
-    values |= _schedule(profile, model, task, prompt, sequence_size)
+    values: dict[str, Any] = {"template": template, "label_words": dict(enumerate(words))}
+    values |= {"max_length": 512} if name == "multirc" else {}
+    values |= _schedule(profile, model, name, prompt, sequence_size)
     if overrides.keys() & {"epochs", "steps"}:
         values |= {"epochs": None, "steps": None}
     if overrides.get("sampling", "standard") != "standard":
         values["similarity_model"] = PROFILES[profile].similarity_model
-    words = dict(enumerate(_LABEL_WORDS[task]))
-    return Settings(
-        model, template, words, prompt=prompt, sequence_size=sequence_size, **values | overrides
-    )
+    return Settings(model, prompt=prompt, sequence_size=sequence_size, **values | overrides)
 
 
-def seed_count(profile: str, model: str, task: str) -> int:
+def core_run(profile: str, model: str, task: str | Task, prompt: str, **changes: Any) -> Run:
+    """One run at `core_settings`. On a task in DRAWN, its seed also draws its training rows."""
+    settings, draw = core_settings(profile, model, task, prompt, **changes), None
+    if isinstance(task, str) and (drawn := DRAWN.get(base_name(task))):
+        task = AG_NEWS if task == "ag_news" and profile != "paper" else task
+        draw = Draw(settings.seed, drawn.train_rows, drawn.test_rows if profile == "cpu" else None)
+        if profile == "quick":
+            draw = replace(draw, train_rows=24, test_rows=_QUICK_TEST_ROWS)
+    return Run(task, settings, draw=draw)
+
+
+def with_osgr(run: Run, profile: str, window: Osgr | None = None, *, lengthen: bool = True) -> Run:
+    """`run`, measuring its OSGR. With `lengthen`, its schedule is set to reach past the window."""
+    lengths = {"quick": {"steps": 14, "epochs": None}, "cpu": {"epochs": 4, "steps": None}}
+    changes: dict[str, Any] = lengths.get(profile, {}) if lengthen else {}
+    draw = run.draw
+    if draw and profile == "cpu":
+        draw = replace(draw, test_rows=_OSGR_TEST_ROWS)
+    settings = replace(run.settings, **changes)
+    return replace(run, settings=settings, draw=draw, osgr=window or OSGR_WINDOWS[profile])
+
+
+def pilot_of(run: Run, profile: str) -> Run:
+    """`run`, scored on rows held out of training. It takes a seed of its own, so that a lucky start
+    cannot flatter both the choice and the run that is chosen."""
+    seed = 100 + run.settings.seed
+    held_out = 24 if profile == "quick" else 400 if run.draw else 50
+    draw = run.draw and replace(run.draw, seed=seed, test_rows=None)
+    return replace(run, holdout=held_out, draw=draw, settings=replace(run.settings, seed=seed))
+
+
+def seed_count(profile: str, model: str, task: str | Task) -> int:
     """How many seeds a profile runs. The paper has fewer for GPT-J and MultiRC (Section 4)."""
+    name = task_name(task).partition("@")[0]
     if profile != "paper":
-        return PROFILES[profile].seeds
+        return _DRAWN_SEEDS if profile == "cpu" and name in DRAWN else PROFILES[profile].seeds
     usual, on_multirc = (5, 3) if PAPER_MODELS.get(model) == "gpt-j" else (10, 5)
-    return on_multirc if base_name(task) == "multirc" else usual
+    return on_multirc if name == "multirc" else usual
 
 
 def paper_model(model: str) -> str:
@@ -118,12 +193,16 @@ def paper_model(model: str) -> str:
 
 
 def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> dict[str, Any]:
+    """A user's prompt is in none of the tables of rates, and so takes its own default."""
     if profile == "quick":
-        return {"steps": 3, "batch_size": 8, "learning_rate": DEFAULT_RATES[prompt]}
+        return {"steps": 3, "batch_size": 8, "learning_rate": traits(prompt).learning_rate}
+    if profile == "cpu" and (drawn := DRAWN.get(task)):
+        sizes = {name: getattr(drawn, name) for name in ("epochs", "batch_size", "max_length")}
+        return sizes | {"learning_rate": _DRAWN_RATES.get(prompt), "precision": "fp32"}
     if profile == "cpu":
         length = {"epochs": _CPU_CB_EPOCHS} if task == "cb" else {"steps": _CPU_STEPS}
-        return length | {"batch_size": _CPU_BATCH_SIZE, "learning_rate": _CPU_RATES[prompt]}
-    rates = published("core_table6").set_index(["model", "method", "variant"])["value"]
-    rate = rates[paper_model(model), prompt, "baseline" if size == 1 else "core"]
-    length = {"epochs": _PAPER_EPOCHS[task]} if task in _PAPER_EPOCHS else {"steps": _PAPER_STEPS}
-    return length | {"learning_rate": float(rate)}
+        return length | {"batch_size": _CPU_BATCH_SIZE, "learning_rate": _CPU_RATES.get(prompt)}
+    rates = published("core_table6").set_index(["model", "method", "variant"])["value"].to_dict()
+    rate = rates.get((paper_model(model), prompt, "baseline" if size == 1 else "core"))
+    epochs = _PAPER_EPOCHS.get(task, 30 * (task in DRAWN))
+    return ({"epochs": epochs} if epochs else {"steps": _PAPER_STEPS}) | {"learning_rate": rate}

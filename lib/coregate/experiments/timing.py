@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import cloudpickle
 import torch
 
+from coregate.allocation import tune_allocator
 from coregate.data.rows import Row
 
 # A part of an operation's name, and the kind of work that it is. The first that fits counts.
@@ -110,6 +111,7 @@ def in_new_process(function: Callable[[], Any], *, forked: bool = False) -> Any:
 
 
 def _call(pickled: bytes) -> Any:
+    tune_allocator()
     return pickle.loads(pickled)()
 
 

@@ -2,34 +2,42 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch import Tensor
 
+from coregate.data.template import Template
+from coregate.engine.rotary import with_rotated_keys
 from coregate.files import check_writable, replacing
-from coregate.models.rotary import with_rotated_keys
-
-if TYPE_CHECKING:
-    from coregate.classifier import PromptClassifier
+from coregate.models.backbone import is_masked
+from coregate.settings import Settings
 
 
 @torch.no_grad()
-def export_peft(model: "PromptClassifier", folder: Path) -> None:
-    """Write the prompt encoder's output, as PEFT stores a trained prompt or prefix."""
-    if reason := _obstacle(model):
+def write(
+    folder: Path,
+    settings: Settings,
+    vectors: Tensor,
+    backbone: Any,
+    revision: str | None,
+    gated: bool,
+) -> None:
+    """Write the prompt encoder's output, `vectors`, as PEFT stores a trained prompt or prefix."""
+    config = backbone.config
+    if reason := _obstacle(settings, is_masked(config), gated):
         raise ValueError(f"Cannot export to PEFT: {reason}. Use save to keep this model.")
     check_writable(folder, "the adapter", "folder")
-    vectors, config = model.prompt(), model.backbone.config
-    if model.settings.rotate_prefix:  # PEFT hands keys over as they are, at the first positions
-        positions = torch.arange(len(vectors), device=model.device)
-        vectors = with_rotated_keys(model.backbone, vectors, positions)
-    vectors = vectors.float().cpu()
+    if settings.rotate_prefix:  # PEFT hands keys over as they are, at the first positions
+        positions = torch.arange(len(vectors), device=vectors.device)
+        vectors = with_rotated_keys(backbone, vectors, positions)
+    vectors = vectors.detach().float().cpu()
     adapter: dict[str, Any] = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": model.settings.model,
-        "revision": model.revision,
+        "base_model_name_or_path": settings.model,
+        "revision": revision,
         "inference_mode": True,
         "num_virtual_tokens": len(vectors),
         "num_transformer_submodules": 1,
@@ -37,7 +45,7 @@ def export_peft(model: "PromptClassifier", folder: Path) -> None:
         "num_attention_heads": config.num_attention_heads,
         "token_dim": config.hidden_size,
     }
-    if model.settings.prompt == "prefix":  # (P, layers, 2, heads, head width) is PEFT's order too
+    if settings.prompt_fills == "prefix":  # PEFT's order is ours: (P, layers, 2, heads, head width)
         heads, width = vectors.shape[-2:]
         adapter |= {"peft_type": "PREFIX_TUNING", "num_attention_heads": heads}
         adapter["token_dim"] = heads * width
@@ -49,15 +57,15 @@ def export_peft(model: "PromptClassifier", folder: Path) -> None:
         save_file({"prompt_embeddings": vectors.flatten(1).contiguous()}, stored, {"format": "pt"})
 
 
-def _obstacle(model: "PromptClassifier") -> str | None:
-    settings, template = model.settings, model.encoder.template
-    if model.encoder.masked:
+def _obstacle(settings: Settings, masked: bool, gated: bool) -> str | None:
+    template = Template.parse(settings.template)
+    if masked:
         return (
             "a masked model's start token stands before the prompt, and PEFT's prompt comes first"
         )
     if settings.prompt == "none":
         return 'prompt="none" has no vectors'
-    if model.gate:
+    if gated:
         return "a gate makes the prompt differ from row to row, and PEFT's is fixed"
     if settings.train_backbone:
         return "the prompt needs the backbone that was trained with it, and an adapter holds none"

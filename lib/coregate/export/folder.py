@@ -8,27 +8,75 @@ import json
 import re
 import shutil
 import uuid
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from coregate.files import check_writable, replacing, settle, sha256
+from coregate import registry
+from coregate.files import check_writable, fsync, replacing, sha256
 from coregate.models.backbone import fingerprint
 from coregate.quiet import quiet_loading
 from coregate.settings import Settings
 
-if TYPE_CHECKING:
-    from coregate.classifier import PromptClassifier
-
 FORMAT = 1
 MANIFEST = "coregate.json"
 _WEIGHTS = re.compile("weights-[0-9a-f]{16}")
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OSError)
 
-Classifier = TypeVar("Classifier", bound="PromptClassifier")
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A folder whose manifest has been read, and whose files have been verified."""
+
+    folder: Path
+    weights: Path
+    settings: Settings
+    history: list[dict[str, Any]]
+    included: bool  # whether it holds a trained backbone
+    source: str  # where the backbone first came from
+    revision: str | None
+    fingerprint: str
+
+    def backbone_arguments(self, moved_to: str | None) -> dict[str, Any]:
+        """The `model` and `revision` to build a classifier with."""
+        if self.included and moved_to:
+            raise ValueError(
+                f"{self.folder} holds its own trained backbone, so it takes no other model."
+            )
+        model = str(self.weights / "backbone") if self.included else moved_to or self.source
+        return {"model": model, "revision": self.revision if model == self.source else None}
+
+    def restore(self, modules: Mapping[str, nn.Module | None], backbone: Any) -> None:
+        """Load every stored weight into `modules`, once `backbone` is known to be the right one."""
+        if fingerprint(backbone) != self.fingerprint:
+            raise ValueError(
+                f"{backbone.name_or_path!r} does not have the weights that {self.folder} was "
+                f"trained on, which were those of {self.source!r}"
+                + (f" at revision {self.revision}." if self.revision else ".")
+            )
+        wanted = _with_weights(modules)
+        if unused := {path.stem for path in self.weights.glob("*.safetensors")} - wanted.keys():
+            raise ValueError(
+                f"The saved model {self.folder} holds the weights of a {min(unused)} that its "
+                "settings do not build, so it would predict differently. Register that module, "
+                f'and put its name into "settings" in {MANIFEST}.'
+            )
+        for name, module in wanted.items():
+            try:
+                module.load_state_dict(load_file(self.weights / f"{name}.safetensors"))
+            except (RuntimeError, OSError, SafetensorError) as error:
+                if name not in registry.versions(self.settings):
+                    raise _damaged(self.folder, error) from error
+                raise ValueError(
+                    f"The {name} that is registered as {getattr(self.settings, name)!r} is not the "
+                    f"one that {self.folder} was saved with: {error}"
+                ) from error
 
 
 def check_target(folder: Path) -> None:
@@ -38,29 +86,39 @@ def check_target(folder: Path) -> None:
         _read_manifest(folder)
 
 
-def save(model: "PromptClassifier", folder: Path) -> None:
-    """Write `model` into `folder`, in place of any that is there. Other files are left alone."""
-    settings = model.settings
-    if odd := [label for label in model.labels if not isinstance(label, str | int | float)]:
+def write(
+    folder: Path,
+    settings: Settings,
+    registered: Mapping[str, int],
+    modules: Mapping[str, nn.Module | None],
+    backbone: Any,
+    tokenizer: Any,
+    revision: str | None,
+    history: list[dict[str, Any]],
+) -> None:
+    """Write a model into `folder`, in place of any that is there. Other files are left alone."""
+    if odd := [x for x in settings.label_words if not isinstance(x, str | int | float)]:
         raise ValueError(f"A saved model's labels must be texts or numbers, not {odd[0]!r}.")
     check_target(folder)
     weights = folder / f"weights-{uuid.uuid4().hex[:16]}"
     source = Path(settings.model)
     try:
-        _write_weights(model, weights)
+        trained = settings.train_backbone or any(p.requires_grad for p in backbone.parameters())
+        _write_weights(weights, modules, [backbone, tokenizer] if trained else [])
         manifest = {
             "format": FORMAT,
             "coregate": version("coregate"),
             "settings": settings.to_json(),
+            "registered": registered,
             "backbone": {
                 "included": (weights / "backbone").exists(),
                 "source": str(source.resolve()) if source.is_dir() else settings.model,
-                "revision": model.revision,
-                "fingerprint": fingerprint(model.backbone),
+                "revision": revision,
+                "fingerprint": fingerprint(backbone),
             },
             "weights": weights.name,
             "sha256": {name: sha256(weights / name) for name in _files(weights)},
-            "history": model.history,
+            "history": history,
         }
         text = json.dumps(manifest, indent=1, default=str) + "\n"
     except BaseException:
@@ -73,61 +131,72 @@ def save(model: "PromptClassifier", folder: Path) -> None:
             shutil.rmtree(other, ignore_errors=True)
 
 
-def load(
-    cls: type[Classifier], folder: Path, backbone: str | None, options: dict[str, Any]
-) -> Classifier:
-    """The classifier in `folder`. `backbone` says where its frozen model now is."""
+def read(folder: Path) -> SavedModel:
+    """What `write` wrote. No code is loaded: a user's gate or prompt must be registered first."""
     manifest = _read_manifest(folder)
     try:
-        settings, history = Settings.from_json(manifest["settings"]), list(manifest["history"])
-        included, source, revision, expected = (
-            manifest["backbone"][key] for key in ("included", "source", "revision", "fingerprint")
-        )
+        recorded = Settings.as_recorded(manifest["settings"])
+        registered, history = dict(manifest.get("registered", {})), list(manifest["history"])
+        names = {kind: getattr(recorded, registry.KINDS[kind][0]) for kind in registered}
+        origin = [
+            manifest["backbone"][k] for k in ("included", "source", "revision", "fingerprint")
+        ]
         weights = _verified_weights(folder, manifest)
-    except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
+    except _MALFORMED as error:
         raise _damaged(folder, error) from error
 
-    if included and backbone:
-        raise ValueError(f"{folder} holds its own trained backbone, so it takes no other model.")
-    place = str(weights / "backbone") if included else backbone or source
-    options = options | {"model": place, "revision": revision if place == source else None}
+    for kind, name in names.items():
+        entry = registry.user_entries().get((kind, name))
+        if entry is None or entry.version != registered[kind]:
+            found = f"registered at version {entry.version}" if entry else "not registered"
+            raise ValueError(
+                f"The saved model {folder} needs the {kind} {name!r}, which is {found}. First run "
+                f"the code that calls coregate.register({kind!r}, {name!r}, "
+                f"version={registered[kind]})."
+            )
     try:
-        model = cls(**vars(settings) | options)
-    except ValueError as error:
-        hint = "" if included else " If its backbone has moved, give the new place as model=."
-        raise ValueError(f"Cannot load the saved model {folder}.{hint} {error}") from error
-    if fingerprint(model.backbone) != expected:
-        raise ValueError(
-            f"{place!r} does not have the weights that {folder} was trained on, which were those "
-            f"of {source!r}" + (f" at revision {revision}." if revision else ".")
+        return SavedModel(
+            folder, weights, Settings.from_json(manifest["settings"]), history, *origin
         )
-    try:
-        for name, module in _added_modules(model).items():
-            module.load_state_dict(load_file(weights / f"{name}.safetensors"))
-    except (RuntimeError, OSError) as error:
+    except _MALFORMED as error:
         raise _damaged(folder, error) from error
-    if included:  # the subfolder's name lasts only until the next save
-        model.settings, model.revision = replace(model.settings, model=settings.model), revision
-    model.history = history
-    return model
 
 
-def _added_modules(model: "PromptClassifier") -> dict[str, nn.Module]:
-    modules = {"prompt": model.prompt, "gate": model.gate}
-    return {name: module for name, module in modules.items() if module and module.state_dict()}
+def check_rebuildable(name: str, module: nn.Module | None, rebuilt: nn.Module | None) -> None:
+    """Refuse a prompt or a gate that was swapped in by hand, since loading would not restore it."""
+
+    def structure(module: nn.Module | None) -> tuple[str, dict[str, Any]]:
+        tensors = {} if module is None else module.state_dict()
+        return repr(module), {key: tensor.shape for key, tensor in tensors.items()}
+
+    if structure(module) != structure(rebuilt):
+        raise ValueError(
+            f"Cannot save this model: its {name} ({type(module).__name__}) is not the one that its "
+            f"settings build, so load could not restore it. Register it with "
+            f'coregate.register("{name}", "mine"), build the classifier with {name}="mine", and '
+            "copy the weights over with load_state_dict."
+        )
 
 
-def _write_weights(model: "PromptClassifier", weights: Path) -> None:
+def _with_weights(modules: Mapping[str, nn.Module | None]) -> dict[str, nn.Module]:
+    return {name: m for name, m in modules.items() if m is not None and m.state_dict()}
+
+
+def _write_weights(
+    weights: Path, modules: Mapping[str, nn.Module | None], pretrained: list[Any]
+) -> None:
     weights.mkdir()
-    for name, module in _added_modules(model).items():
-        tensors = {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
+    for name, module in _with_weights(modules).items():
+        # Each is copied, since safetensors refuses two names for one tensor.
+        tensors = {
+            key: x.to("cpu", copy=True).contiguous() for key, x in module.state_dict().items()
+        }
         save_file(tensors, weights / f"{name}.safetensors")
-    if model.settings.train_backbone or any(p.requires_grad for p in model.backbone.parameters()):
-        with quiet_loading():
-            model.backbone.save_pretrained(weights / "backbone")
-            model.tokenizer.save_pretrained(weights / "backbone")
+    with quiet_loading():
+        for part in pretrained:
+            part.save_pretrained(weights / "backbone")
     for name in _files(weights):
-        settle(weights / name)
+        fsync(weights / name)
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -1,1 +1,5 @@
-"""The backbone, the prompts, and the packed forward pass that joins them."""
+"""What the papers say. Read losses.py for CoRe, gate.py for IGATE, and prompts.py for both.
+
+Shapes are written with B for the batch, T for tokens, P for the prompt's length, D for the model's
+width and V for its vocabulary.
+"""

@@ -1,28 +1,23 @@
-"""Loading a language model for the packed forward pass."""
+"""Loading a language model, and refusing one that we could not score correctly."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from huggingface_hub import try_to_load_from_cache
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
-from transformers.activations import NewGELUActivation
-from transformers.pytorch_utils import Conv1D
 
-from coregate.models.attention import PACKED
+from coregate.devices import resolve_device as resolve_device  # released from this module
+from coregate.devices import resolve_precision as resolve_precision
 from coregate.quiet import quiet_loading
 
 # Each is tested against plain transformers. Others may bypass the attention interface, or add
 # sliding windows and logit scaling that the packed pass would silently leave out.
 CAUSAL = ("gpt2", "gptj", "llama")
 MASKED = ("roberta", "bert")
-
-_kept: ContextVar[dict[tuple[Any, ...], Any] | None] = ContextVar("backbone", default=None)
+ROTARY = ("gptj", "llama")
 
 
 def is_masked(config: Any) -> bool:
@@ -40,74 +35,28 @@ def position_count(config: Any) -> int:
     return config.max_position_embeddings - first_position(config)
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
-    """CUDA where there is one, for "auto"; otherwise the named device, if it can be used."""
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise ValueError(f'Cannot use device={device!r} ({error}). Try "auto" or "cpu".') from error
-
-
-def resolve_precision(precision: str, device: torch.device) -> str:
-    """For "auto", bf16 where the hardware multiplies it natively. Emulating it is very slow."""
-    if precision != "auto":
-        return precision
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        flags = torch.cpu.get_capabilities()
-        native = device.type == "cpu" and any(flags.get(f) for f in ("avx512_bf16", "amx_bf16"))
-    return "bf16" if native else "fp32"
-
-
 def inspect_model(name: str, revision: str | None = None) -> tuple[Any, Any]:
     """A supported model's config and tokenizer, so that input is checked before weights load."""
-    config = _load(AutoConfig, name, revision=revision)
+    config = _load(transformers.AutoConfig, name, revision=revision)
     _check_architecture(name, config)
-    tokenizer = _load(AutoTokenizer, name, revision=revision)
+    tokenizer = _load(transformers.AutoTokenizer, name, revision=revision)
     if not tokenizer("text", add_special_tokens=False)["input_ids"]:
         raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
     return config, tokenizer
 
 
-@contextmanager
-def sharing_backbone() -> Iterator[None]:
-    """Within the block, classifiers on the same frozen model share the one that was loaded last."""
-    token = _kept.set({})
-    try:
-        yield
-    finally:
-        _kept.reset(token)
-
-
-def load_backbone(
-    name: str,
-    config: Any,
-    precision: str,
-    device: torch.device,
-    trainable: bool = False,
-    revision: str | None = None,
-) -> Any:
-    """The model with dropout off: a fresh copy, unless within `sharing_backbone`.
-
-    In bf16 only a frozen model's block matrices are cast. Embeddings, norms, the residual stream
-    and the head stay in fp32: GPT-2's logits lie near -100, where bf16's values are 0.5 apart.
-    """
-    kept, key = _kept.get() or {}, (name, revision, precision, device, trainable)
-    if key in kept:
-        return kept[key]
-    kept.clear()  # before another takes up memory
-
+def load_language_model(name: str, config: Any, revision: str | None, **options: Any) -> Any:
+    """The model in fp32, with its LM head. `options` are those of `from_pretrained`."""
     model, report = _load(
-        AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM,
+        transformers.AutoModelForMaskedLM
+        if is_masked(config)
+        else transformers.AutoModelForCausalLM,
         name,
         revision=revision,
         config=config,
         dtype=torch.float32,
-        attn_implementation=PACKED,
         output_loading_info=True,
+        **options,
     )
     if missing := sorted(report["missing_keys"]):
         part = (
@@ -117,15 +66,6 @@ def load_backbone(
             f"{name!r} has no {part}: {', '.join(missing[:3])} would be random. "
             "Use a checkpoint saved from a causal or masked language model."
         )
-
-    for module in list(model.base_model.modules()):
-        if isinstance(getattr(module, "act", None), NewGELUActivation):
-            module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
-        if precision == "bf16" and not trainable and isinstance(module, nn.Linear | Conv1D):
-            module.to(torch.bfloat16)
-    model.requires_grad_(trainable).eval().to(device)
-    if not trainable and (shared := _kept.get()) is not None:
-        shared[key] = model
     return model
 
 

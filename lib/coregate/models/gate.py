@@ -1,25 +1,27 @@
-"""IGATE's gate (Eq. 3): one weight for each channel, from an example's word embeddings.
+"""IGATE's gate: a prompt that is scaled, channel by channel, to suit each example.
 
-    W = sigmoid(Dense(Pooling(CNN(E))))
+    W = sigmoid(Dense(Pooling(CNN(E))))    Eq. 3, `Gate`, from the example's word embeddings E
+    P' = W ⊙ P                             Eq. 4, `apply_gate`, on the prompt's vectors P
 
 The paper's text implies a row of weights for each prompt token, and its Table 7 one row for all of
 them. We follow Table 7. The ablations of its Table 4 are not defined there; these are our readings.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from coregate.registry import built_in, lookup
 from coregate.seeding import seeded, stream
 
-GATES = ("none", "trained", "frozen", "constant", "no-cnn", "no-sigmoid", "no-dense")
 KERNEL_WIDTHS = (3, 5, 7)
-PLACEHOLDER = " *"  # what the gate reads where a soft vector stands
+PLACEHOLDER = " *"  # the token that the gate reads where a soft vector stands
 
 
 class Gate(nn.Module):
-    """Three parallel convolutions, the maximum over positions, a dense layer and a sigmoid.
+    """Eq. 3: three parallel convolutions, the maximum over positions, a dense layer, a sigmoid.
 
     Without the CNN, the embeddings themselves are pooled. Without the dense layer, the three pooled
     vectors are averaged.
@@ -54,6 +56,11 @@ class Gate(nn.Module):
         return features.split([len(piece) for piece in pieces])[::2]
 
 
+def apply_gate(vectors: Tensor, weights: Tensor) -> Tensor:
+    """Eq. 4: scale each prompt vector, (N, D), by the weights of its own example, (N, D)."""
+    return weights * vectors
+
+
 class ConstantGate(nn.Module):
     """A control that reads nothing: 0.5 everywhere, which is about where an untrained gate lies."""
 
@@ -61,14 +68,23 @@ class ConstantGate(nn.Module):
         return examples[0].new_full((len(examples), examples[0].shape[1]), 0.5)
 
 
+# Each takes the model's width. With one seed, "frozen" is the gate that "trained" starts as.
+GATES: dict[str, Callable[[int], nn.Module | None]] = {
+    "none": lambda width: None,
+    "trained": Gate,
+    "frozen": lambda width: Gate(width).requires_grad_(False),
+    "constant": lambda width: ConstantGate(),
+    "no-cnn": partial(Gate, cnn=False),
+    "no-sigmoid": partial(Gate, sigmoid=False),
+    "no-dense": partial(Gate, dense=False),
+}
+UNTRAINED_GATES = ("none", "frozen", "constant")
+for _name, _build in GATES.items():
+    built_in("gate", _name)(_build)
+
+
 def build_gate(kind: str, width: int, seed: int, device: torch.device) -> nn.Module | None:
-    """A new fp32 gate. With one seed, a frozen gate is the one that a trained gate starts as."""
-    if kind == "none":
-        return None
-    if kind == "constant":
-        return ConstantGate()
+    """A new fp32 gate, the same on every device."""
     with seeded(stream(seed, 0)):
-        gate = Gate(
-            width, cnn=kind != "no-cnn", dense=kind != "no-dense", sigmoid=kind != "no-sigmoid"
-        )
-    return gate.requires_grad_(kind != "frozen").to(device)
+        gate = lookup("gate", kind)(width)
+    return None if gate is None else gate.to(device).eval()

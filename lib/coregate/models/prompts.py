@@ -1,36 +1,61 @@
 """The prompt methods of both papers. Each module takes no input and returns P vectors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from coregate.models.backbone import is_masked
+from coregate.registry import built_in, lookup
 from coregate.seeding import seeded
 
 VOCABULARY_SAMPLE = 5000
 PREFIX_HIDDEN = 512
 
 
-class Softprompt(nn.Module):
+class Prompt(nn.Module):
+    """What the rest of the library needs to know of a prompt. A subclass states what differs."""
+
+    # Where its vectors go: into the template's {soft} slots, before the example as keys and values,
+    # in place of the template's own words and the label words, or nowhere.
+    fills: ClassVar[Literal["slots", "prefix", "words", "nothing"]] = "slots"
+    # The one kind of language model that it works with, if it does not work with both.
+    needs: ClassVar[Literal["causal", "masked"] | None] = None
+    # Its default learning rate beside a frozen model. Ours are from CoRe's Table 6, for GPT2-XL.
+    learning_rate: ClassVar[float | None] = None
+
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        """A new prompt of `slots` vectors. `words` are the tokens that it replaces, if any."""
+        return cls(slots, backbone.config.hidden_size)
+
+
+@built_in("prompt", "softprompt")
+class Softprompt(Prompt):
     """Lester et al. (2021): free vectors, which start as the embeddings of sampled common words."""
+
+    learning_rate = 2e-2
 
     def __init__(self, slots: int, embeddings: Tensor) -> None:
         super().__init__()
         common = embeddings[:VOCABULARY_SAMPLE].detach()
         chosen = torch.multinomial(torch.ones(len(common)), slots, replacement=slots > len(common))
-        self.vectors = nn.Parameter(common[chosen].float().cpu())
+        self.vectors = nn.Parameter(common[chosen].float())
+
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        return cls(slots, backbone.get_input_embeddings().weight)
 
     def forward(self) -> Tensor:
         return self.vectors  # (P, D)
 
 
-class PTuning(nn.Module):
-    """Liu et al. (2021): table, two-layer BiLSTM, two-layer perceptron.
+@built_in("prompt", "p-tuning")
+class PTuning(Prompt):
+    """Liu et al. (2021): a table of vectors, encoded by a two-layer BiLSTM and an MLP."""
 
-    Each direction has `hidden` units: half the width beside a GPT, and all of it in IGATE.
-    """
+    learning_rate = 4e-4
 
     def __init__(self, slots: int, width: int, hidden: int) -> None:
         super().__init__()
@@ -38,76 +63,105 @@ class PTuning(nn.Module):
         self.lstm = nn.LSTM(width, hidden, num_layers=2, bidirectional=True)
         self.mlp = nn.Sequential(nn.Linear(2 * hidden, width), nn.ReLU(), nn.Linear(width, width))
 
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        """Each direction of the LSTM has half the width beside a GPT, and all of it in IGATE."""
+        width = backbone.config.hidden_size
+        return cls(slots, width, hidden=width if is_masked(backbone.config) else width // 2)
+
     def forward(self) -> Tensor:
         # oneDNN would reorder the weights at each call, which takes longer than a few slots do.
         with torch.backends.mkldnn.flags(False, None, None, None):
             return self.mlp(self.lstm(self.table)[0])  # (P, D)
 
 
-class Prefix(nn.Module):
-    """Li and Liang (2021): a key and a value for every layer, from a table and a perceptron.
+@built_in("prompt", "prefix")
+class Prefix(Prompt):
+    """Li and Liang (2021): a key and a value for every layer, from a table and an MLP.
 
-    In a rotary model the keys are like those handed over in a cache, unless rotary.py turns them.
+    In a rotary model the keys are not rotated, like keys in a cache, unless `rotate_prefix` is set.
     """
+
+    fills, needs, learning_rate = "prefix", "causal", 2e-4
 
     def __init__(self, slots: int, config: Any) -> None:
         super().__init__()
         width, heads = config.hidden_size, config.num_attention_heads
-        self.shape = torch.Size(
-            (
-                config.num_hidden_layers,
-                2,
-                getattr(config, "num_key_value_heads", heads),
-                getattr(config, "head_dim", width // heads),
-            )
-        )
+        head_width = getattr(config, "head_dim", width // heads)
+        heads = getattr(config, "num_key_value_heads", heads)
+        self.shape = torch.Size((config.num_hidden_layers, 2, heads, head_width))
         self.table = nn.Parameter(torch.randn(slots, width))
         self.mlp = nn.Sequential(
             nn.Linear(width, PREFIX_HIDDEN), nn.Tanh(), nn.Linear(PREFIX_HIDDEN, self.shape.numel())
         )
 
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        return cls(slots, backbone.config)
+
     def forward(self) -> Tensor:
         return self.mlp(self.table).unflatten(1, self.shape)  # (P, layers, 2, heads, head width)
 
 
-class CopiedWords(nn.Module):
-    """DART's prompt: a trainable copy of each template token, then of each label word."""
+@built_in("prompt", "dart")
+class CopiedWords(Prompt):
+    """DART (Zhang et al., 2021): a trainable copy of each template token, then of each label word.
+
+    The copies stand in for rows of the vocabulary, so they learn at the backbone's rate.
+    """
+
+    fills, needs = "words", "masked"
 
     def __init__(self, tokens: Sequence[int], embeddings: Tensor) -> None:
         super().__init__()
-        self.vectors = nn.Parameter(embeddings.detach()[list(tokens)].float().cpu())
+        self.vectors = nn.Parameter(embeddings.detach()[list(tokens)].float())
+
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        return cls(words, backbone.get_input_embeddings().weight)
 
     def forward(self) -> Tensor:
         return self.vectors  # (P, D)
 
 
-class NoPrompt(nn.Module):
-    """A template of text alone."""
+@built_in("prompt", "none")
+class NoPrompt(Prompt):
+    """A template of text alone, as in LM-BFF."""
+
+    fills = "nothing"
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.vectors = nn.Buffer(torch.zeros(0, width), persistent=False)
 
+    @classmethod
+    def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
+        return cls(backbone.config.hidden_size)
+
     def forward(self) -> Tensor:
         return self.vectors  # (0, D)
+
+
+def traits(method: str) -> type[Prompt]:
+    """The class that states a prompt's traits. A user's plain module has the base class's."""
+    found = lookup("prompt", method)
+    return found if isinstance(found, type) and issubclass(found, Prompt) else Prompt
 
 
 def build_prompt(
     method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
 ) -> nn.Module:
     """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
-    width, embeddings = backbone.config.hidden_size, backbone.get_input_embeddings().weight
-    prompt: nn.Module
+    found, width = lookup("prompt", method), backbone.config.hidden_size
     with seeded(seed):
-        match method:
-            case "softprompt":
-                prompt = Softprompt(slots, embeddings)
-            case "p-tuning":
-                prompt = PTuning(slots, width, width if is_masked(backbone.config) else width // 2)
-            case "prefix":
-                prompt = Prefix(slots, backbone.config)
-            case "dart":
-                prompt = CopiedWords(copied, embeddings)
-            case _:
-                prompt = NoPrompt(width)
-    return prompt.to(backbone.device)
+        if found is traits(method):
+            prompt = found.build(slots, backbone, copied)
+        else:
+            prompt = found(slots, width)
+    prompt.to(backbone.device).eval()
+    if traits(method).fills == "slots" and (shape := tuple(prompt().shape)) != (slots, width):
+        raise ValueError(
+            f"The prompt {method!r} must return one vector for each soft slot, {(slots, width)}, "
+            f"not {shape}."
+        )
+    return prompt

@@ -1,24 +1,22 @@
 """One look for every figure: our estimates solid with intervals, a paper's values hollow."""
 
+import zlib
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from coregate.export.tables import spreadsheet_safe
 from coregate.report.stats import Estimate
 
 # From the colour-blind-safe Okabe-Ito palette.
 COLOURS = {"baseline": "#0072B2", "core": "#D55E00", "igate": "#009E73", "both": "#CC79A7"}
 _MARKERS = {"baseline": "o", "core": "s", "igate": "^", "both": "P"}
 _SERIES_COLOURS = ("#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "0.2", "#009E73", "#D55E00", "0.6")
+_SPARE_COLOURS = ("#E69F00", "#56B4E9", "0.2")
 _SERIES_MARKERS = "os^vPDXh"
 # The line that marks the majority class, or no gain.
 REFERENCE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 1}
@@ -49,16 +47,16 @@ def interval_plot(
 ) -> list[Line2D]:
     """One line for each label: our mean, interval and seeds, and the paper's value if not NaN.
 
-    `methods` are keys of COLOURS. `reference` is a value to mark, such as the majority class, and
-    its name. `unit` is what the intervals are over. Returns the handles for a legend, of which the
-    last two are the paper's and the reference's.
+    `methods` choose the colours, as in `series_style`. `reference` is a value to mark, such as the
+    majority class, and its name. `unit` is what the intervals are over. Returns the handles for a
+    legend, of which the last two are the paper's and the reference's.
     """
     line = ax.axvline(reference[0], **REFERENCE, label=reference[1])
     several = any(len(ours.by_seed) > 1 for ours in estimates)
     for y, (ours, method, theirs) in enumerate(zip(estimates, methods, paper, strict=True)):
-        colour = COLOURS[method]
+        colour, marker = series_style(method).values()
         ax.plot([ours.low, ours.high], [y, y], color=colour, linewidth=1.8)
-        ax.plot(ours.mean, y, _MARKERS[method], color=colour, markersize=7)
+        ax.plot(ours.mean, y, marker, color=colour, markersize=7)
         dots = ours.by_seed if several else ()
         below = np.full(len(dots), y + 0.22)
         ax.plot(dots, below, ".", color=colour, alpha=0.55, markersize=7, markeredgewidth=0)
@@ -79,42 +77,24 @@ def interval_plot(
 
 
 def series_style(series: int | str) -> dict[str, str]:
-    """The colour and marker of a key of COLOURS, or of the n-th among lines that are no methods."""
+    """The colour and marker of a method, or of the n-th among lines that are no methods.
+
+    A method that is not in COLOURS gets a spare colour, the same one in every figure.
+    """
     if isinstance(series, str):
-        return {"color": COLOURS[series], "marker": _MARKERS[series]}
-    place = series % len(_SERIES_COLOURS)
-    return {"color": _SERIES_COLOURS[place], "marker": _SERIES_MARKERS[place]}
+        if series in COLOURS:
+            return {"color": COLOURS[series], "marker": _MARKERS[series]}
+        spare = zlib.crc32(series.encode()) % len(_SPARE_COLOURS)
+        return {"color": _SPARE_COLOURS[spare], "marker": "vXh"[spare]}
+    number = series % len(_SERIES_COLOURS)
+    return {"color": _SERIES_COLOURS[number], "marker": _SERIES_MARKERS[number]}
 
 
 def interval_line(
     ax: Axes, x: Iterable[float], estimates: Iterable[Estimate], **style: Any
 ) -> None:
     """Our means along `x`, each with its interval if it has one. `style` is a line's."""
-    places = list(x)
+    x = list(x)
     means, lows, highs = np.array([(e.mean, e.low, e.high) for e in estimates]).T
-    (line,) = ax.plot(places, means, **style)
-    ax.vlines(places, lows, highs, color=line.get_color(), linewidth=1.5, alpha=0.5)
-
-
-def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
-    """Write `stem` as PDF, PNG and a CSV of the plotted numbers, the same bytes on every run.
-
-    A column of estimates becomes its mean, `_low`, `_high` and `_by_seed`.
-    """
-    columns: dict[str, dict[Any, Any]] = {}
-    for name, values in table.items():
-        found = {row: value for row, value in values.items() if isinstance(value, Estimate)}
-        if found:
-            columns[name] = {row: value.mean for row, value in found.items()}
-            columns[f"{name}_low"] = {row: value.low for row, value in found.items()}
-            columns[f"{name}_high"] = {row: value.high for row, value in found.items()}
-            columns[f"{name}_by_seed"] = {
-                row: np.round(value.by_seed, 4).tolist() for row, value in found.items()
-            }
-        else:
-            columns[name] = values.to_dict()
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    numbers = spreadsheet_safe(pd.DataFrame(columns, table.index).round(4))
-    numbers.to_csv(f"{stem}.csv", index=False)
-    figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
-    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+    (line,) = ax.plot(x, means, **style)
+    ax.vlines(x, lows, highs, color=line.get_color(), linewidth=1.5, alpha=0.5)

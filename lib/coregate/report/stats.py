@@ -1,32 +1,29 @@
-"""Intervals that cover both the seeds and the test rows, and the verdict that follows from one.
+"""95% intervals that cover both the seeds and the test rows.
 
-The standard error comes from a two-level bootstrap, which draws seeds and rows with replacement.
-The interval is Student's t with one degree of freedom fewer than there are seeds, since a
-percentile interval is too narrow with a handful of them.
+Take the matrix of S seeds by n rows, with N = Sn entries, and let A, B and E be the mean squares of
+its seeds, its rows and its residuals, as in a two-way analysis of variance. The half-width is
+
+    sqrt( t²(S−1) · A / N  +  t²(n−1) · max(B − E, 0) / N )
+
+The first term is the seeds' own spread, which includes the noise of each seed on each row. The
+second is what all seeds share on a row, and would change with other test rows.
 
 Few-shot runs have splits in the place of seeds, and the repeats on one split are averaged first.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import optimize, stats
 
-from coregate.checks import one_of
+from coregate.report.metrics import Metric, by_row
 from coregate.runs import Record
 
-RESAMPLES = 4000
-METRICS = ("accuracy", "f1")
-OSGR_READINGS = ("ratio of sums", "mean of ratios")
 POWER = 0.8
-# The claimed effect, where a paper claims a gain and prints no size for it.
-UNSIZED = math.ulp(0)
-
-# One of METRICS, or a function that gives a run's points on each test row.
-Metric = str | Callable[[Record], np.ndarray]
+FEW_ROWS = 10  # with fewer right or fewer wrong answers, a score is far from normally distributed
 
 
 @dataclass(frozen=True)
@@ -56,15 +53,25 @@ class Estimate:
 
 
 def estimate(points: np.ndarray) -> Estimate:
-    """The mean of a (seeds, rows) matrix. A resample uses the same rows for all of its seeds."""
-    return _bootstrap(
-        lambda weights: weights @ points.T / weights.sum(1)[:, None], [points.shape[1]]
-    )
+    """The mean of a (seeds, rows) matrix."""
+    return _sum_over_tasks([np.asarray(points, float)])
+
+
+def percentage(points: np.ndarray) -> Estimate:
+    """The same for points from 0 to 100. With few right or few wrong answers, the interval also
+    spans Wilson's binomial one, so that 8 right of 8 is not [100, 100]."""
+    found, rows = estimate(points).within(0, 100), np.shape(points)[1]
+    right = round(found.mean * rows / 100)
+    if min(right, rows - right) >= FEW_ROWS or math.isnan(found.low):
+        return found
+    low, high = stats.binomtest(right, rows).proportion_ci(method="wilson")
+    return replace(found, low=min(found.low, 100 * low), high=max(found.high, 100 * high))
 
 
 def score(runs: Iterable[Record], metric: str) -> Estimate:
-    """One configuration's "accuracy" or "f1" over its seeds, from the stored predictions."""
-    return contrast([(1, runs, metric)]).within(0, 100)
+    """One configuration's "accuracy", "f1", "auc" or "log_loss" over its seeds."""
+    points = _points(_by_seed(runs), metric)
+    return estimate(points).within(0, math.inf) if metric == "log_loss" else percentage(points)
 
 
 def accuracy(runs: Iterable[Record]) -> Estimate:
@@ -75,19 +82,20 @@ def accuracy(runs: Iterable[Record]) -> Estimate:
 def gain(
     runs: Iterable[Record], baseline: Iterable[Record], metric: Metric = "accuracy"
 ) -> Estimate:
-    """The score of `runs` less that of `baseline`, paired by seed and by test row."""
+    """The score of `runs` minus that of `baseline`, paired by seed and by test row."""
     runs, baseline = list(runs), list(baseline)
     check_same_data(runs + baseline)
-    return contrast([(1, runs, metric), (-1, baseline, metric)])
+    found = contrast([(1, runs, metric), (-1, baseline, metric)])
+    return found.within(-100, 100) if metric in ("accuracy", "f1", "auc") else found
 
 
 def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimate:
-    """A weighted sum of configurations' scores: a mean gain, say, or one gain less another.
+    """A weighted sum of configurations' scores: a mean gain, say, or one gain minus another.
 
     Each term is a weight, one configuration's runs, and their metric. All terms are paired by seed,
-    and those on one task by test row. Each task's rows are resampled apart.
+    and those on one task by test row. The tasks' rows are independent of each other.
     """
-    by_rows: dict[str, list[tuple[float, list[list[Record]], Metric]]] = {}
+    by_task: dict[str, np.ndarray] = {}
     by_name: dict[str, list[Record]] = {}
     seeds: list[int] = []
     for weight, runs, metric in terms:
@@ -97,17 +105,12 @@ def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimat
                 f"A paired difference needs the same seeds, not {seeds} and {list(groups)}."
             )
         data = listed[0].data
-        by_rows.setdefault(_rows_of(data), []).append((weight, list(groups.values()), metric))
+        rows = _rows_of(data)
+        by_task[rows] = by_task.get(rows, 0) + weight * _points(groups, metric)
         by_name.setdefault(data["name"], []).extend(listed)
     for same_task in by_name.values():
         check_same_data(same_task)
-    tasks = list(by_rows.values())
-
-    def scores(*counts: np.ndarray) -> np.ndarray:
-        parts = zip(tasks, counts, strict=True)
-        return np.sum([w * _scores(arm, m, n) for task, n in parts for w, arm, m in task], axis=0)
-
-    return _bootstrap(scores, [len(arm[0][0].labels) for (_, arm, _), *_ in tasks])
+    return _sum_over_tasks(list(by_task.values()))
 
 
 def detectable(effect: Estimate) -> float:
@@ -119,40 +122,6 @@ def detectable(effect: Estimate) -> float:
     return float(errors * (effect.high - effect.mean) / critical)
 
 
-def above_chance(runs: Iterable[Record]) -> bool:
-    """Whether these runs, taken together, tell a task's classes apart at all.
-
-    Their mean recall over the classes must pass chance by more than the noise of the runs and of
-    the test rows, at 95%. Accuracy would not do: a constant answer can have a high one.
-    """
-    listed = list(runs)
-    check_same_data(listed)
-    labels = np.array(listed[0].labels)
-    right = np.array([np.equal(run.predictions, labels) for run in listed])
-    by_class = [right[:, labels == label] for label in np.unique(labels)]  # each (runs, rows)
-    leads = np.sum([c.mean(1) for c in by_class], axis=0) - 1  # a guesser's recalls sum to 1
-    variance = leads.var() / len(leads) + sum(c.mean(0).var() / c.shape[1] for c in by_class)
-    return bool(leads.mean().round(9) > stats.norm.ppf(0.975) * math.sqrt(variance))
-
-
-def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:
-    """The one-step generalization ratio of a run's `probes["osgr"]`, by either of two readings."""
-    validation, batch = np.array(drops["validation_drops"]), np.array(drops["batch_drops"])
-    if one_of("reading", reading, OSGR_READINGS) == "ratio of sums":
-        return float(validation.sum() / batch.sum())
-    return float((validation / batch).mean())
-
-
-def osgr_by_row(run: Record) -> np.ndarray:
-    """Each validation row's part in the ratio of sums, which is their mean: a `Metric`.
-
-    In a record without `row_drops` all rows have the same part, so they add nothing to an interval.
-    """
-    drops = run.probes["osgr"]
-    rows = drops.get("row_drops", [sum(drops["validation_drops"])] * len(run.labels))
-    return np.divide(rows, sum(drops["batch_drops"]))
-
-
 def over_seeds(values: Iterable[float]) -> Estimate:
     """The mean of one number for each seed, with Student's interval. It covers no test rows."""
     by_seed = np.array(list(values), float)
@@ -162,35 +131,13 @@ def over_seeds(values: Iterable[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin, tuple(by_seed.tolist()))
 
 
-def verdict(
-    effect: Estimate, claimed: float, *, as_published: bool = False, unit: str = "seed"
-) -> str:
-    """What our interval says of a paper's `claimed` gain, which is NaN if the paper has none.
-
-    `as_published` says that the model and the schedule are the paper's own. `unit` is what
-    the interval is over, "seed" or "split".
-    """
-    if math.isnan(claimed):
-        return "not in the paper"
-    if len(effect.by_seed) < 2:
-        return f"no verdict from one {unit}"
-    if effect.low == effect.high == 0:
-        return "no verdict: the arms never differ"
-    if effect.low > 0:
-        return "supported" if claimed > 0 else "a gain, where the paper has none"
-    if claimed <= 0:
-        return "no gain claimed"
-    if effect.high < claimed:
-        return "contradicted" if as_published else "not seen at this scale"
-    return "inconclusive"
-
-
 def check_same_data(records: Iterable[Record]) -> None:
-    """Refuse records made from different data. Few-shot splits must share their test rows."""
+    """Refuse records made from different data. Splits and draws must share their test rows."""
     seen: dict[object, set[str]] = {}
     for record in records:
         data = record.data
-        for scope, fingerprint in (("all", _rows_of(data)), (record.split, data["fingerprint"])):
+        own_rows = record.split or record.draw
+        for scope, fingerprint in (("all", _rows_of(data)), (own_rows, data["fingerprint"])):
             seen.setdefault(scope, set()).add(f"{data['name']} ({fingerprint})")
     if found := next((names for names in seen.values() if len(names) > 1), None):
         raise ValueError(
@@ -204,25 +151,29 @@ def _rows_of(data: Mapping[str, Any]) -> str:
     return data.get("test_fingerprint", data["fingerprint"])
 
 
-def _bootstrap(scores: Callable[..., np.ndarray], rows: Sequence[int]) -> Estimate:
-    """`scores` takes, for each task, how often each resample holds each of its `rows`, and gives
-    (resamples, seeds)."""
-    (by_seed,) = scores(*(np.ones((1, n)) for n in rows))
-    seeds, mean, margin = len(by_seed), float(by_seed.mean()), math.nan
-    if seeds > 1:
-        rng = np.random.default_rng(0)
+def _sum_over_tasks(tasks: Sequence[np.ndarray]) -> Estimate:
+    """The sum of the means of (seeds, rows) matrices, which share seeds but not rows."""
+    across_seeds = over_seeds(np.sum([points.mean(1) for points in tasks], axis=0))
+    if len(across_seeds.by_seed) < 2:
+        return across_seeds
+    mean = across_seeds.mean
+    half_width = math.hypot(across_seeds.high - mean, *map(_half_width_of_rows, tasks))
+    return replace(across_seeds, low=mean - half_width, high=mean + half_width)
 
-        def counts(n: int, resamples: int) -> np.ndarray:
-            return rng.multinomial(n, np.full(n, 1 / n), resamples) * 1.0
 
-        means = np.concatenate(
-            [  # in parts, since QQP has 40,000 rows
-                part * scores(*(counts(n, len(part)) for n in rows))
-                for part in np.array_split(counts(seeds, RESAMPLES), 10)
-            ]
-        ).mean(1)
-        margin = float(stats.t.ppf(0.975, seeds - 1) * means.std(ddof=1))
-    return Estimate(mean, mean - margin, mean + margin, tuple(by_seed.tolist()))
+def _half_width_of_rows(points: np.ndarray) -> float:
+    seeds, rows = points.shape
+    if rows < 2:
+        return 0.0
+    residuals = points - points.mean(0) - points.mean(1)[:, None] + points.mean()
+    b = seeds * points.mean(0).var(ddof=1)
+    e = np.square(residuals).sum() / ((seeds - 1) * (rows - 1))
+    return float(stats.t.ppf(0.975, rows - 1) * math.sqrt(max(b - e, 0) / points.size))
+
+
+def unit_of(run: Record) -> int:
+    """What pairs a run with another: its few-shot split's seed, or else its own."""
+    return run.split.seed if run.split else run.config["settings"]["seed"]
 
 
 def _by_seed(runs: Iterable[Record]) -> dict[int, list[Record]]:
@@ -232,19 +183,12 @@ def _by_seed(runs: Iterable[Record]) -> dict[int, list[Record]]:
     check_same_data(listed)
     groups: dict[int, list[Record]] = {}
     for run in listed:
-        groups.setdefault((run.split or run.settings).seed, []).append(run)
+        groups.setdefault(unit_of(run), []).append(run)
     return dict(sorted(groups.items()))
 
 
-def _scores(groups: Sequence[Sequence[Record]], metric: Metric, weights: np.ndarray) -> np.ndarray:
-    def of(run: Record) -> np.ndarray:
-        if callable(metric):
-            return weights @ metric(run) / len(run.labels)
-        predicted, true = np.array(run.predictions), np.array(run.labels)
-        if one_of("metric", metric, METRICS) == "accuracy":
-            return 100 * (weights @ (predicted == true)) / len(true)
-        if "f1" not in run.metrics:
-            raise ValueError(f"F1 needs two classes, and {run.data['name']} has more.")
-        return 200 * (weights @ (predicted * true)) / (weights @ (predicted + true)).clip(min=1)
-
-    return np.stack([np.mean([of(run) for run in group], axis=0) for group in groups], axis=1)
+def _points(by_seed: Mapping[int, Sequence[Record]], metric: Metric) -> np.ndarray:
+    """(seeds, rows), with the repeats on one split averaged."""
+    return np.array(
+        [np.mean([by_row(r, metric) for r in runs], axis=0) for runs in by_seed.values()]
+    )

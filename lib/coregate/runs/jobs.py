@@ -9,14 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from coregate.data.catalog import BENCHMARKS
 from coregate.data.draw import Draw
 from coregate.data.fewshot import Split, few_shot
-from coregate.data.tasks import Task, base_name, load_task
+from coregate.data.tasks import Task, base_name, load_task, task_name
 from coregate.runs.provenance import provenance
 from coregate.runs.record import FORMAT, Record
 
@@ -38,7 +38,7 @@ class Job(ABC):
     @property
     def task_name(self) -> str:
         """The task's name, with its row count if it is a partial copy."""
-        return self.task if isinstance(self.task, str) else self.task.name
+        return task_name(self.task)
 
     @property
     def name(self) -> str:
@@ -80,6 +80,10 @@ class Job(ABC):
     def as_asked(self, record: Record) -> Record:
         """`record` under this job's names. What is keyed by content may since have been moved."""
         return replace(record, data=record.data | {"name": self.task_name})
+
+    def as_recorded(self, record: Record | None) -> Self:
+        """The job, set up to be done again in the way that `record` was."""
+        return self
 
     def check(self, task: Task) -> None:  # noqa: B027
         """Raise ValueError for whatever can be seen to be wrong without loading any weights."""

@@ -4,12 +4,14 @@ batch it also gains on the validation rows."""
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coregate.checks import whole_number
-from coregate.classifier import PromptClassifier
 from coregate.data.rows import Row
 from coregate.settings import Settings
+
+if TYPE_CHECKING:
+    from coregate.classifier import PromptClassifier
 
 ROW_LOSSES = "row_losses"  # in the history, at both ends of the window
 
@@ -38,7 +40,7 @@ class Osgr:
         return range(before + 1, before + self.steps + 1)
 
     def measure(
-        self, model: PromptClassifier, step: int, train: Sequence[Row], validation: Sequence[Row]
+        self, model: "PromptClassifier", step: int, train: Sequence[Row], validation: Sequence[Row]
     ) -> dict[str, Any]:
         """The losses after `step` that it, or the next step, needs. Every row is read alone."""
         window = self.window(model.settings, len(train))

@@ -12,7 +12,7 @@ from coregate.classifier import PromptClassifier
 from coregate.data.fewshot import with_variants
 from coregate.data.rows import Row
 from coregate.data.tasks import load_task
-from coregate.models import forward, packing
+from coregate.engine import forward, packing
 
 SHOWN_ROWS = 8  # IGATE Figure 2
 SHOWN_CHANNELS = 32
@@ -63,12 +63,12 @@ def prompt_cosines(model: PromptClassifier, row: Row) -> dict[str, Any]:
     (example,) = model.encoder.encode([row])
     batch = packing.collate([network.head.scoring_sequence(example)], False, model.device)
     words = forward.word_embeddings(model.backbone, batch, network.placeholder)
-    before = forward.with_prompt(words, model.prompt(), batch)[example.prompt_places].cpu()
+    before = forward.with_prompt(words, model.prompt(), batch)[example.prompt_positions].cpu()
     after = before * network.gate_values([example])
-    text = example.places("field")
+    text = example.positions("field")
     tokens = normalize(words[text]).cpu()
     return {
-        "tokens": [model.tokenizer.decode([example.ids[place]]) for place in text],
+        "tokens": [model.tokenizer.decode([example.ids[position]]) for position in text],
         "before": _rounded(normalize(before) @ tokens.T),
         "after": _rounded(normalize(after) @ tokens.T),
     }

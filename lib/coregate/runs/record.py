@@ -1,14 +1,14 @@
 """One finished run or measurement. docs/records.md describes the format."""
 
 import base64
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from coregate.classifier import PromptClassifier
+import coregate
 from coregate.data.draw import Draw
 from coregate.data.fewshot import Split
 from coregate.settings import Settings
@@ -37,7 +37,7 @@ class Record:
     @property
     def settings(self) -> Settings:
         """A run's settings."""
-        return Settings.from_json(self.config["settings"])
+        return Settings.as_recorded(self.config["settings"])
 
     @property
     def split(self) -> Split | None:
@@ -50,11 +50,21 @@ class Record:
         return Draw(**self.config["draw"]) if "draw" in self.config else None
 
     @property
+    def scores(self) -> np.ndarray:
+        """The label words' scores on each test row, (rows, labels), before the softmax.
+
+        A record without them gives the logarithm of its probabilities, which have four decimals.
+        """
+        if "scores" in self.probes:
+            return tensor_from_json(self.probes["scores"]).double().numpy()
+        return np.log(np.clip(self.probes["probabilities"], 5e-5, None))
+
+    @property
     def collapsed(self) -> bool:
         """Whether the run gave one class for every row."""
         return len(set(self.predictions)) == 1
 
-    def classifier(self, **options: Any) -> PromptClassifier:
+    def classifier(self, **options: Any) -> "coregate.PromptClassifier":
         """A Softprompt or P-tuning run, ready to score again from its stored prompt vectors.
 
         P-tuning's encoder is not kept, only its output, so both come back as a softprompt.
@@ -65,7 +75,8 @@ class Record:
                 "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them, "
                 "and only with a frozen backbone and no gate."
             )
-        model = PromptClassifier(**vars(replace(self.settings, prompt="softprompt")) | options)
+        arguments: dict[str, Any] = vars(self.settings) | {"prompt": "softprompt"} | options
+        model = coregate.PromptClassifier(**arguments)
         model.prompt.load_state_dict({"vectors": tensor_from_json(self.probes["prompt"])})
         return model
 

@@ -33,10 +33,16 @@ class RunStore:
 
     def named_like(self, job: Job) -> list[Record]:
         """The records of `job` and of all that differ from it only in what a name leaves out."""
-        folders = filter(None, (self.also_read, self.folder))
-        pattern = f"{job.name}-{'[0-9a-f]' * len(job.key)}.json"
-        paths = {path.name: path for folder in folders for path in folder.glob(pattern)}
-        return [read_record(paths[name]) for name in sorted(paths)]
+        return list(self._matching(f"{job.name}-{'[0-9a-f]' * len(job.key)}.json"))
+
+    def on_task(self, job: Job) -> Iterator[Record]:
+        """The records on `job`'s task, and on any whose name begins as its does."""
+        return self._matching(f"{job.name.partition('-')[0]}-*.json")
+
+    def has(self, job: Job) -> bool:
+        """Whether `job` has a record, without reading it."""
+        name = self.path(job).name
+        return any((folder / name).exists() for folder in (self.folder, self.also_read) if folder)
 
     def put(self, job: Job, record: Record) -> None:
         """Write `job`'s record under a temporary name, then rename it."""
@@ -64,6 +70,11 @@ class RunStore:
 
     def __iter__(self) -> Iterator[Record]:
         return map(read_record, sorted(self.folder.glob("*.json")))
+
+    def _matching(self, pattern: str) -> Iterator[Record]:
+        folders = filter(None, (self.also_read, self.folder))
+        paths = {path.name: path for folder in folders for path in folder.glob(pattern)}
+        return (read_record(paths[name]) for name in sorted(paths))
 
 
 def write_record(path: Path, record: Record) -> None:

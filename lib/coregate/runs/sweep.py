@@ -3,24 +3,27 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
-import numpy as np
 import torch
-from tqdm import tqdm
 
+from coregate import registry
+from coregate.data.fewshot import Split
 from coregate.data.tasks import Task
-from coregate.executors import Executor
-from coregate.executors.pools import pool_for
-from coregate.models.backbone import resolve_device
-from coregate.runs.inline import work_inline
-from coregate.runs.jobs import Job
+from coregate.devices import resolve_device
+from coregate.engine.sharing import sharing_backbone
+from coregate.executors import Executor, SweepError
+from coregate.progress import Progress
+from coregate.runs.jobs import Advance, Job
+from coregate.runs.locks import locks_work, try_lock
 from coregate.runs.record import Record
-from coregate.runs.store import RunStore, read_record
-from coregate.runs.work import Item, Work
-from coregate.runs.workers import SweepError, work_on
+from coregate.runs.retraining import difference
+from coregate.runs.run import Run
+from coregate.runs.store import RunStore, read_record, write_record
 
 
 def sweep(
@@ -37,8 +40,8 @@ def sweep(
     long run that is cut short goes on from its checkpoint the next time.
 
     Data is needed only for jobs without a record, and all of it is loaded and checked first.
-    `retrain` does every job afresh, prints how it differs from its record, and returns the fresh
-    result. The record on disk stays as it is.
+    `retrain` does every job afresh in its record's precision, prints how the two differ, and
+    returns the fresh result. The record on disk stays as it is.
 
     `executor` says where the jobs are done. Sweeps on one store share their work. A job that fails
     is raised once the others have finished: as its own error inline, and else as a SweepError.
@@ -46,10 +49,10 @@ def sweep(
     store = runs_dir if isinstance(runs_dir, RunStore) else RunStore(runs_dir)
     executor = executor if isinstance(executor, Executor) else Executor(executor)
     device_here(device, executor)
-    keys = [job.key for job in jobs]
-    unique = dict(zip(keys, jobs, strict=True))
-    records = {key: record for key, job in unique.items() if (record := store.get(job))}
-    pending = {key: job for key, job in unique.items() if retrain or key not in records}
+    names = [store.path(job).stem for job in jobs]
+    unique = dict(zip(names, jobs, strict=True))
+    records = {name: record for name, job in unique.items() if (record := store.get(job))}
+    pending = {name: job for name, job in unique.items() if retrain or name not in records}
     if pending:
         executor.check_available()
 
@@ -58,55 +61,112 @@ def sweep(
     for job in pending.values():
         job.check(tasks[job.task, job.split])
     if not retrain:
-        for key, record in records.items():
-            if task := tasks.get((unique[key].task, unique[key].split)):
-                _check_same_copy(unique[key].rows(task), record)
+        for name, record in records.items():
+            if task := tasks.get((unique[name].task, unique[name].split)):
+                _check_same_copy(unique[name].rows(task), record)
     if pending.keys() - records.keys() or (pending and not executor.inline):
         store.check_writable()
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
 
     if pending:
-        todo = {key: (job, tasks[job.task, job.split]) for key, job in pending.items()}
-        records |= _make(todo, records, store, executor, device, progress)
-    return [job.as_asked(records[key]) for key, job in zip(keys, jobs, strict=True)]
+        with _scratch(None if executor.inline else store.folder.resolve()) as scratch:
+            todo = {name: job.as_recorded(records.get(name)) for name, job in pending.items()}
+            work = Sweep(todo, tasks, store.folder.resolve(), scratch, set(records))
+            try:
+                with Progress(len(todo), visible=progress) as bar:
+                    executor.run(work, device, bar)
+            finally:  # what was retrained is told even if another job failed
+                fresh = {n: read_record(work.path(n)) for n in todo if work.path(n).exists()}
+                for name in filter(records.__contains__, fresh):
+                    told = difference(fresh[name], records[name], store.on_task(todo[name]))
+                    print(f"{todo[name].name}: {told}")
+        records |= fresh
+    return [job.as_asked(records[name]) for name, job in zip(names, jobs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The jobs that a sweep has to do, each under the name of its record's file.
+
+    Any number of processes may go through it at once. A job is done when its record exists.
+    """
+
+    jobs: Mapping[str, Job]
+    tasks: Mapping[tuple[str | Task, Split | None], Task]  # by a job's task and split
+    folder: Path  # the store's
+    scratch: Path  # for the workers' logs, and the fresh records of the jobs in `recorded`
+    recorded: set[str]
+    entries: Mapping[tuple[str, str], registry.Entry] = field(default_factory=registry.user_entries)
+
+    def path(self, name: str) -> Path:
+        """Where a job's record goes."""
+        return (self.scratch if name in self.recorded else self.folder) / f"{name}.json"
+
+    def unfinished(self, skip: Iterable[str] = ()) -> list[str]:
+        """The jobs without a record, in the order of doing them.
+
+        That is one frozen model after another, so that each is loaded once, and then seed by seed,
+        so that the arms of a comparison run on the same machine and are recorded together.
+        """
+        done = {path for folder in (self.folder, self.scratch) for path in folder.glob("*.json")}
+        models = list(dict.fromkeys(job.frozen_model for job in self.jobs.values()))
+        done.update(map(self.path, skip))
+
+        def order(name: str) -> tuple[int, int]:
+            job = self.jobs[name]
+            return models.index(job.frozen_model), job.settings.seed if isinstance(job, Run) else 0
+
+        return sorted((name for name in self.jobs if self.path(name) not in done), key=order)
+
+    def take(self, names: Iterable[str]) -> Generator[str, None, None]:
+        """Each job that is neither done nor another's. It is ours until the next is asked for."""
+        for model, group in groupby(names, key=lambda name: self.jobs[name].frozen_model):
+            with sharing_backbone() if model else nullcontext():
+                for name in group:
+                    with self.lock(name) as ours, ExitStack() as afterwards:
+                        if ours:
+                            # A rival who locks the file just as it goes finds the record there.
+                            afterwards.callback(_remove, self._lock_path(name))
+                        if ours and not _exists(self.path(name)):
+                            yield name
+
+    def make(self, name: str, device: torch.device, advance: Advance) -> None:
+        """Make a job's record. A run goes on from its checkpoint, if it has one."""
+        job = self.jobs[name]
+        with RunStore(self.folder).checkpoints(job) as folder:
+            if isinstance(job, Run) and job.checkpoint_dir is None and self._writable:
+                while not folder.is_dir():  # another worker may just be removing its empty parent
+                    with suppress(FileNotFoundError):
+                        folder.mkdir(parents=True)
+                job = replace(job, checkpoint_dir=folder)
+            record = job.execute(self.tasks[job.task, job.split], device, advance)
+            write_record(self.path(name), record)
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        """Whether a job is ours for the length of the block."""
+        return try_lock(self._lock_path(name)) if self._writable else nullcontext(True)
+
+    def can_be_shared(self) -> bool:
+        """Whether the store's file system has the locks that several workers need."""
+        return locks_work(self.scratch)
+
+    def last_saved(self, name: str) -> float:
+        """When a job's checkpoint was written, or 0 if it has none."""
+        files = RunStore(self.folder).checkpoint_folder(self.jobs[name]).glob("*.safetensors")
+        return max((path.stat().st_mtime for path in files), default=0)
+
+    def _lock_path(self, name: str) -> Path:
+        return self.folder / f".{name}.lock"
+
+    @property
+    def _writable(self) -> bool:
+        return os.access(self.folder, os.W_OK)  # retraining needs no right to write there
 
 
 def device_here(device: str | torch.device, executor: Executor) -> torch.device:
     """The device for this process. A cluster's login node need not have its workers' GPU."""
     on_cluster = executor.kind == "slurm" and str(device).startswith("cuda")
     return resolve_device("auto" if on_cluster else device)
-
-
-def _make(
-    todo: Mapping[str, tuple[Job, Task]],
-    recorded: Mapping[str, Record],
-    store: RunStore,
-    executor: Executor,
-    device: str | torch.device,
-    progress: bool,
-) -> dict[str, Record]:
-    """A fresh record for each key of `todo`. Only those not yet `recorded` go into the store."""
-    store = RunStore(store.folder.resolve())
-    with _scratch(None if executor.inline else store.folder) as scratch:
-        items = {
-            key: Item(job, task, (RunStore(scratch) if key in recorded else store).path(job))
-            for key, (job, task) in todo.items()
-        }
-        work = Work(tuple(items.values()), store, os.access(store.folder, os.W_OK))
-        try:
-            with _bar(len(items), visible=progress) as bar:
-                if executor.inline:
-                    work_inline(work, resolve_device(device), bar)
-                else:
-                    there = executor.device(str(device))
-                    work_on(
-                        pool_for(executor, scratch / "workers", there), work, scratch, there, bar
-                    )
-        finally:  # what was checked is told even if another job failed
-            fresh = {key: read_record(i.record) for key, i in items.items() if i.record.exists()}
-            for key in filter(recorded.__contains__, fresh):
-                print(f"{items[key].job.name}: {difference(fresh[key], recorded[key])}")
-    return fresh
 
 
 @contextmanager
@@ -123,37 +183,15 @@ def _scratch(parent: Path | None) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def difference(fresh: Record, recorded: Record) -> str:
-    """How a job done again differs from its record."""
-    if fresh.data["fingerprint"] != recorded.data["fingerprint"]:
-        return "not comparable, because the record was made from other data of the same name"
-    if fresh.kind == "measurement":
-        changed = [name for name, x in fresh.metrics.items() if x != recorded.metrics.get(name)]
-        return f"differs from its record in {', '.join(changed)}" if changed else "as recorded"
-    now, then = fresh.metrics["accuracy"], recorded.metrics["accuracy"]
-    changed_rows = np.not_equal(fresh.predictions, recorded.predictions)
-    told = (
-        f"accuracy {now:.2f}, recorded {then:.2f} ({now - then:+.2f}); "
-        f"{changed_rows.sum()} of {len(changed_rows)} predictions differ"
-    )
-    here, there = ("in {precision} on {hardware}".format(**r.provenance) for r in (fresh, recorded))
-    if here != there and changed_rows.any():
-        told += f". It ran {here} and the record {there}, so rounding differs"
-    return told
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
-def _bar(jobs: int, visible: bool) -> tqdm:
-    """One bar for the whole sweep, which moves with every step: notebooks garble nested ones."""
-    layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
-    return tqdm(
-        desc="Sweep",
-        total=jobs,
-        bar_format=layout,
-        smoothing=0,
-        miniters=0,
-        mininterval=2,
-        disable=not visible,
-    )
+def _exists(path: Path) -> bool:
+    """Opening the folder makes NFS forget that the file was absent a moment ago."""
+    with os.scandir(path.parent):
+        return path.exists()
 
 
 def _check_same_copy(task: Task, record: Record) -> None:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from coregate.seeding import seeded, stream
-from coregate.training.checkpoint import BestWeights
-from coregate.training.resume import Checkpoint
+from coregate.training.best import BestWeights
+from coregate.training.checkpoint import Checkpoint
 
 MAX_GRADIENT_NORM = 1.0
 BACKBONE_DECAY = 0.1

@@ -11,7 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from coregate.models.network import Network
+from coregate.engine.network import Network
 
 T = TypeVar("T")
 
@@ -65,7 +65,13 @@ def within_memory(
     time. If one sequence alone is too much for training, gradient checkpointing is tried.
     """
     modules = [network.prompt, network.gate, network.backbone] if training else []
-    trained = [p for module in modules if module for p in module.parameters() if p.requires_grad]
+    trained = [
+        p
+        for module in modules
+        if module is not None
+        for p in module.parameters()
+        if p.requires_grad
+    ]
     for attempt in _ever_smaller(network, training):
         try:
             with _all_or_nothing(trained, network.backbone.device):

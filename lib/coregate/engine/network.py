@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coregate.models import forward, packing
-from coregate.models.attention import Memory
-from coregate.models.causal import CausalHead
-from coregate.models.masked import MaskedHead
-from coregate.models.packing import Batch, Example, TokenSequence
+from coregate.data.example import Example
+from coregate.engine import forward, packing
+from coregate.engine.attention import KeyValueCache
+from coregate.engine.causal import CausalHead
+from coregate.engine.masked import MaskedHead
+from coregate.engine.packing import Batch, TokenSequence
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ class Network:
         batch: Batch,
         prompt: Tensor,
         gates: Tensor | None = None,
-        memory: Memory | None = None,
+        kv_cache: KeyValueCache | None = None,
     ) -> Tensor:
         """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values."""
-        with self._autocast(), forward.recomputed(self.backbone, self.gradient_checkpointing):
+        with self._autocast(), forward.checkpointed(self.backbone, self.gradient_checkpointing):
             words = forward.word_embeddings(self.backbone, batch, self.placeholder)
             embeddings = forward.with_prompt(words, prompt, batch)
             if gates is None and self.gate is not None:
@@ -52,7 +53,7 @@ class Network:
             if gates is not None:
                 embeddings = forward.with_gates(embeddings, gates, batch)
             return forward.hidden_states(
-                self.backbone, embeddings, prompt, batch, memory, self.rotate_prefix
+                self.backbone, embeddings, prompt, batch, kv_cache, self.rotate_prefix
             )
 
     def backward(self, examples: Sequence[Example]) -> float:
@@ -68,7 +69,7 @@ class Network:
         total = encoded.new_zeros(())
         for term in self.head.loss_terms(examples):
             for batch in self._passes(term.sequences):
-                loss = term.share(self.hidden(batch, prompt), batch, prompt)
+                loss = term.loss(self.hidden(batch, prompt), batch, prompt)
                 loss.backward()
                 total += loss.detach()
         if encoded.requires_grad:
@@ -86,19 +87,20 @@ class Network:
 
         `demonstrations` stand before every example, and are read once for all of them.
         """
-        prompt, done, memory, found = self.prompt(), 0, None, array("f")
+        done, kv_cache, found = 0, None, array("f")
         sequence: Callable[[Example], TokenSequence] = self.head.scoring_sequence
         # While an outer autocast is open, even an idle one, trained weights are cast only once.
-        with self.dropout(False), torch.autocast(prompt.device.type, enabled=False):
+        with self.dropout(False), torch.autocast(self.backbone.device.type, enabled=False):
+            prompt = self.prompt()
             if demonstrations:
                 assert isinstance(self.head, CausalHead)
                 (batch,) = self._passes([self.head.demonstration_sequence(demonstrations)])
-                self.hidden(batch, prompt, memory=(memory := Memory()))
-                sequence = partial(self.head.scoring_sequence, past=memory.length)
+                self.hidden(batch, prompt, kv_cache=(kv_cache := KeyValueCache()))
+                sequence = partial(self.head.scoring_sequence, past=kv_cache.length)
             for batch in self._passes(map(sequence, examples)):
                 rows = slice(done, done := done + len(batch.examples))
                 given = None if gates is None else gates[rows].to(prompt.device)
-                hidden = self.hidden(batch, prompt, given, memory)
+                hidden = self.hidden(batch, prompt, given, kv_cache)
                 found.extend(self.head.scores(hidden, batch, prompt).flatten().tolist())
         scores = torch.tensor(np.asarray(found))
         if not scores.isfinite().all():
@@ -111,20 +113,23 @@ class Network:
         assert self.gate is not None
         found = [torch.empty(0, self.backbone.config.hidden_size)]
         for batch in self._passes(map(self.head.scoring_sequence, examples)):
-            with self._autocast():
+            with self.dropout(False), self._autocast():
                 words = forward.word_embeddings(self.backbone, batch, self.placeholder)
-                found.append(self.gate(forward.each_example(words, batch)).cpu())
+                found.append(self.gate(forward.each_example(words, batch)).float().cpu())
         return torch.cat(found)
 
     @contextmanager
-    def dropout(self, on: bool) -> Iterator[None]:
-        """Switch the backbone's dropout for the length of the block."""
-        before = self.backbone.training
-        self.backbone.train(on)
+    def dropout(self, on: bool, *, in_backbone: bool = True) -> Iterator[None]:
+        """Switch dropout for the length of the block: the prompt's, the gate's, the backbone's."""
+        modules = [m for m in (self.prompt, self.gate, self.backbone) if m is not None]
+        before = [module.training for module in modules]
+        for module in modules:
+            module.train(on and (in_backbone or module is not self.backbone))
         try:
             yield
         finally:
-            self.backbone.train(before)
+            for module, mode in zip(modules, before, strict=True):
+                module.train(mode)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         enabled = self.precision == "bf16"

@@ -1,6 +1,6 @@
 """Examples to sequences, and sequences to one row of tokens with no padding.
 
-A sequence lists what stands at each place, and which tokens to score from where. Training and
+A sequence lists its tokens and their positions, and which tokens to score from where. Training and
 prediction, in causal and in masked models, differ only in how they build it.
 """
 
@@ -12,63 +12,52 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from coregate.models.attention import Layout
-from coregate.models.objectives import Route
-
-
-@dataclass(frozen=True)
-class Example:
-    """One row in its template, without its label word."""
-
-    ids: list[int]  # soft slot k is stored as ~k, which is negative
-    kinds: list[str]  # for each id: "field", "literal", "soft", "special", or "answer" for a mask
-    label: int | None  # the class index, where the row is used for training
-    truncated: bool
-
-    def places(self, kind: str) -> list[int]:
-        """Where the ids of one kind stand."""
-        return [place for place, found in enumerate(self.kinds) if found == kind]
-
-    @property
-    def prompt_places(self) -> list[int]:
-        """What a gate multiplies: the soft slots or, without any, the template's own tokens."""
-        return self.places("soft") or self.places("literal")
+from coregate.data.example import Example
+from coregate.engine.attention import Layout
+from coregate.models.losses import Route
 
 
 @dataclass
 class TokenSequence:
-    """What the backbone reads as one context."""
+    """What the backbone reads as one context. An index counts its entries from 0."""
 
     causal: bool = True
-    past: int = 0  # the remembered places that stand before it
+    past: int = 0  # the number of cached keys that stand before it
+    next_position: int = 0  # the position id that the next token takes
     route: Route = field(default_factory=Route)
     # A token id, or ~k for the prompt's k-th vector: a soft slot, or a prefix slot.
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    # Branch 0 is seen by all later places, any other only from within itself.
+    # Every later token sees branch 0. Any other branch is seen only by its own tokens.
     branches: list[int] = field(default_factory=list)
-    # One entry per answer: the (place to read from, token to score) of each of its tokens.
+    # For each token of each answer: the index whose output predicts it, and its id.
     answers: list[list[tuple[int, int]]] = field(default_factory=list)
-    examples: list[tuple[int, Example]] = field(default_factory=list)  # each with its first place
+    examples: list[tuple[int, Example]] = field(default_factory=list)  # each with its first index
     starts: list[int] = field(default_factory=list)  # the same, counting an example's prefix
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def add(self, ids: Sequence[int], position: int, branch: int = 0) -> None:
-        """Append `ids`, numbering their positions from `position`, counted after the past."""
+    def add(self, ids: Sequence[int], branch: int = 0) -> None:
+        """Append `ids`. A side branch takes the next positions without using them up."""
         self.ids += ids
-        self.positions += range(self.past + position, self.past + position + len(ids))
+        self.positions += range(self.next_position, self.next_position + len(ids))
         self.branches += [branch] * len(ids)
+        self.next_position += 0 if branch else len(ids)
 
     def add_example(self, example: Example, prefix_length: int = 0) -> None:
         """Append a prefix's slots, if there are any, and then the example."""
         self.starts.append(len(self))
         self.examples.append((len(self) + prefix_length, example))
-        self.add([~slot for slot in range(prefix_length)] + example.ids, len(self))
+        self.add([~slot for slot in range(prefix_length)] + example.ids)
 
-    def held(self) -> list[bool]:
-        """For each place, whether its copy of the prompt is a constant on this route."""
+    def add_answer(self, tokens: Sequence[int], after: int, branch: int = 0) -> None:
+        """Score `tokens` as what follows index `after`. The last is predicted, and not read."""
+        self.answers.append([(after, tokens[0]), *enumerate(tokens[1:], len(self))])
+        self.add(tokens[:-1], branch)
+
+    def detached(self) -> list[bool]:
+        """For each entry, whether its example's copy of the prompt is detached on this route."""
         first, route = [*self.starts, len(self)][1], self.route
         return [not route.first_copy] * first + [not route.later_copies] * (len(self) - first)
 
@@ -79,7 +68,7 @@ def in_groups(examples: Sequence[Example], size: int) -> list[Sequence[Example]]
 
 
 def within_budget(sequences: Iterable[TokenSequence], budget: int) -> Iterator[list[TokenSequence]]:
-    """Group sequences, in order, into passes of at most `budget` places. None is ever split."""
+    """Group sequences, in order, into passes of at most `budget` tokens. None is ever split."""
     group: list[TokenSequence] = []
     size = 0
     for sequence in sequences:
@@ -98,7 +87,7 @@ class Batch:
 
     ids: Tensor  # (T,)
     positions: Tensor  # (T,)
-    held: Tensor | None  # (T,) whether a token's embedding is a constant; None if none is
+    detached: Tensor | None  # (T,) whether a token's embedding is detached; None if none is
     slots: Tensor  # (S,) every copy of a prefix's slots, each by its number in the prefix
     slot_positions: Tensor  # (S,)
     layout: Layout
@@ -106,15 +95,15 @@ class Batch:
     read: Tensor  # (R,) the tokens whose next-token distribution is needed
     read_index: Tensor  # (A,) each answer token's row in `read`
     targets: Tensor  # (A,) its id
-    owners: Tensor  # (A,) the answer that it belongs to
+    answer_index: Tensor  # (A,) the answer that it belongs to
     answers: int
 
 
 class LossTerm(NamedTuple):
-    """Sequences to read, and the share of a batch's loss that any one pass over them adds."""
+    """The sequences to run, and the function that computes their loss."""
 
     sequences: list[TokenSequence]
-    share: Callable[[Tensor, Batch, Tensor], Tensor]  # of the hidden states, pass and prompt
+    loss: Callable[[Tensor, Batch, Tensor], Tensor]  # of hidden states, a batch and the prompt
 
 
 def pads_attention(device: torch.device) -> bool:
@@ -134,26 +123,26 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
 
     scored: list[tuple[int, int, int]] = []
     examples: list[tuple[int, Example]] = []
-    start = owner = 0
+    start = answer_count = 0
     for sequence in sequences:
-        examples += [(start + place, example) for place, example in sequence.examples]
+        examples += [(start + index, example) for index, example in sequence.examples]
         for answer in sequence.answers:
-            scored += [(start + place, target, owner) for place, target in answer]
-            owner += 1
+            scored += [(start + index, target, answer_count) for index, target in answer]
+            answer_count += 1
         start += len(sequence)
-    places, targets, owners = torch.tensor(scored).T
-    read, read_index = token_row[places].unique(return_inverse=True)
+    indices, targets, answer_index = torch.tensor(scored).T
+    read, read_index = token_row[indices].unique(return_inverse=True)
 
-    held = torch.tensor([flag for sequence in sequences for flag in sequence.held()])
+    detached = torch.tensor([flag for sequence in sequences for flag in sequence.detached()])
     own_row = torch.where(is_token, token_row, is_token.sum() + (~is_token).cumsum(0) - 1)
-    layout = _layout(sequences, is_token, 2 * own_row + (held & ~is_token))
+    layout = _layout(sequences, is_token, 2 * own_row + (detached & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
-        examples = [(rows[place], example) for place, example in examples]
+        examples = [(rows[index], example) for index, example in examples]
     return Batch(
         ids=ids[is_token].to(device),
         positions=positions[is_token].to(device),
-        held=held[is_token].to(device) if held.any() else None,
+        detached=detached[is_token].to(device) if detached.any() else None,
         slots=~ids[~is_token].to(device),
         slot_positions=positions[~is_token].to(device),
         layout=layout.padded(device) if pads_attention(device) else layout,
@@ -161,13 +150,13 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
         read=read.to(device),
         read_index=read_index.to(device),
         targets=targets.to(device),
-        owners=owners.to(device),
-        answers=owner,
+        answer_index=answer_index.to(device),
+        answers=answer_count,
     )
 
 
-def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, bank_rows: Tensor) -> Layout:
-    """A block is a sequence or, where earlier examples are constants, one example of it."""
+def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, key_rows: Tensor) -> Layout:
+    """A block is a sequence or, where earlier examples are detached, one example of it."""
     lengths, causal = [len(sequence) for sequence in sequences], sequences[0].causal
     plain = (not s.past and s.route.earlier_examples and not any(s.branches) for s in sequences)
     if is_token.all() and all(plain):
@@ -175,14 +164,15 @@ def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, bank_rows: Ten
 
     sources, masks = [], []
     for s, tokens, rows in zip(
-        sequences, is_token.split(lengths), bank_rows.split(lengths), strict=True
+        sequences, is_token.split(lengths), key_rows.split(lengths), strict=True
     ):
         past = torch.arange(s.past)
         branches = torch.tensor([0] * s.past + s.branches)
         sees = ((branches == 0) | (branches == branches[s.past :, None])).tril(s.past)
         for start, end in pairwise([*([0] if s.route.earlier_examples else s.starts), len(s)]):
-            constants = rows[:start] | 1  # the odd row of each pair
-            sources.append(torch.cat([past, s.past + constants, s.past + rows[start:end]]))
+            without_gradient = rows[:start] | 1  # the odd row of each pair
+            own = s.past + torch.cat([without_gradient, rows[start:end]])
+            sources.append(torch.cat([past, own]))
             masks.append(sees[start:end, : s.past + end][tokens[start:end]])
     sizes = [len(mask) for mask in masks], [len(keys) for keys in sources]
     return Layout(*sizes, torch.cat(sources), [*masks], causal)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from coregate.models.attention import Memory
+from coregate.engine.attention import KeyValueCache
+from coregate.engine.packing import Batch
+from coregate.engine.rotary import with_rotated_keys
 from coregate.models.backbone import first_position, is_masked
-from coregate.models.packing import Batch
-from coregate.models.rotary import with_rotated_keys
+from coregate.models.gate import apply_gate
 
 
 def word_embeddings(backbone: Any, batch: Batch, placeholder: int) -> Tensor:
@@ -34,16 +35,20 @@ def with_prompt(words: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
 
 
 def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
-    """IGATE Eq. 4: multiply each example's prompt by its own row of `gates`, which is (B, D)."""
+    """Multiply each example's prompt by its own row of `gates`, which is (B, D)."""
+    if gates.shape != (expected := (len(batch.examples), embeddings.shape[1])):
+        raise ValueError(
+            "A gate must return one weight for each example and channel: "
+            f"{expected} here, not {tuple(gates.shape)}."
+        )
     gated = [
-        (start + place, number)
+        (start + position, number)
         for number, (start, example) in enumerate(batch.examples)
-        for place in example.prompt_places
+        for position in example.prompt_positions
     ]
-    rows, owners = torch.tensor(gated, device=gates.device).T
-    return embeddings.index_put(
-        (rows,), embeddings.index_select(0, rows) * gates.index_select(0, owners)
-    )
+    rows, example_index = torch.tensor(gated, device=gates.device).T
+    scaled = apply_gate(embeddings.index_select(0, rows), gates.index_select(0, example_index))
+    return embeddings.index_put((rows,), scaled.to(embeddings.dtype))
 
 
 def hidden_states(
@@ -51,7 +56,7 @@ def hidden_states(
     embeddings: Tensor,
     prompt: Tensor,
     batch: Batch,
-    memory: Memory | None = None,
+    kv_cache: KeyValueCache | None = None,
     rotate_prefix: bool = False,
 ) -> Tensor:
     """The last hidden state at `batch.read`: (R, D) in fp32.
@@ -64,8 +69,8 @@ def hidden_states(
         if rotate_prefix:
             slots = with_rotated_keys(backbone, slots, batch.slot_positions)
         prefix = list(slots.permute(1, 2, 0, 3, 4))  # for each layer: (2, S, heads, head width)
-    if batch.held is not None:
-        embeddings = torch.where(batch.held[:, None], embeddings.detach(), embeddings)
+    if batch.detached is not None:
+        embeddings = torch.where(batch.detached[:, None], embeddings.detach(), embeddings)
     masked = is_masked(backbone.config)
     with (_keep_only if masked else _last_mlp_only_at)(batch.read, backbone):
         hidden = backbone.base_model(
@@ -75,13 +80,13 @@ def hidden_states(
             use_cache=False,
             layout=batch.layout,
             prefix=prefix,
-            memory=memory,
+            kv_cache=kv_cache,
         ).last_hidden_state[0]
     return (hidden if masked else hidden[batch.read]).float()
 
 
 @contextmanager
-def recomputed(backbone: Any, on: bool) -> Iterator[None]:
+def checkpointed(backbone: Any, on: bool) -> Iterator[None]:
     """Gradient checkpointing: keep only each block's input, and run it again on the way back.
 
     Unlike transformers' own, it needs no training mode, which would bring dropout, and it keeps a

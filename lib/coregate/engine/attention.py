@@ -25,23 +25,23 @@ PACKED = "coregate_packed"
 class Padding:
     """B blocks as one batch of at most Q tokens and K keys each, for a single call of attention."""
 
-    queries: Tensor  # (B, Q) each place's token; padding repeats token 0
+    queries: Tensor  # (B, Q) the token at each index; padding repeats token 0
     keys: Tensor  # (B, K)
     mask: Tensor | None  # (B, 1, Q or 1, K); None where causality alone hides the padding
-    tokens: Tensor  # (T,) each token's place among the B × Q
+    tokens: Tensor  # (T,) each token's index among the B × Q
 
 
 @dataclass(frozen=True)
 class Layout:
     """Who attends to whom. The T tokens fall into blocks, and each block has keys of its own.
 
-    Keys are drawn from a bank: the remembered places, then two rows for each token and for each
-    copy of a prefix's slot. The second of the two is a constant, through which no gradient flows.
+    Each key, of a token or of a prefix's slot, is stored twice, with and without a gradient, after
+    any cached keys. `sources` picks each block's keys from that store. Values go the same way.
     """
 
     lengths: list[int]  # tokens in each block
     key_lengths: list[int]
-    sources: Tensor | None  # each key's row in the bank; None if a block's keys are its own tokens
+    sources: Tensor | None  # each key's row in the store; None if a block's keys are its own tokens
     masks: list[Tensor | None]  # (tokens, keys) for each block
     causal: bool  # whether a token sees only those before it, where a block has no mask
     padding: Padding | None = None  # without it, the blocks are attended one after another
@@ -69,14 +69,14 @@ class Layout:
 
 
 @dataclass
-class Memory:
+class KeyValueCache:
     """The keys and values of one sequence: the first pass writes them, and later ones read them."""
 
     layers: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     @property
     def length(self) -> int:
-        """The places that it holds."""
+        """The number of positions that it holds."""
         return next((len(keys) for keys, _ in self.layers.values()), 0)
 
 
@@ -88,7 +88,7 @@ def packed_attention(
     attention_mask: Tensor | None,
     layout: Layout | None = None,
     prefix: list[Tensor] | None = None,  # per layer: (2, slots, key/value heads, head width)
-    memory: Memory | None = None,
+    kv_cache: KeyValueCache | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     """Attend within each block. Without a `layout`, the model behaves as a stock one."""
@@ -101,13 +101,13 @@ def packed_attention(
     if layout.sources is not None:
         nothing = k[:0], v[:0]
         slots = prefix[module.layer_idx].to(dtype) if prefix else nothing  # type: ignore[index]
-        past = memory.layers.get(module, nothing) if memory else nothing
+        past = kv_cache.layers.get(module, nothing) if kv_cache else nothing
         k, v = (
-            _bank(*parts).index_select(0, layout.sources)
+            _store(*parts).index_select(0, layout.sources)
             for parts in zip(past, (k, v), slots, strict=True)
         )
-    if memory:
-        memory.layers.setdefault(module, (k, v))
+    if kv_cache:
+        kv_cache.layers.setdefault(module, (k, v))
 
     attend = partial(
         scaled_dot_product_attention,
@@ -152,7 +152,7 @@ def _side_by_side(lengths: list[int]) -> tuple[Tensor, Tensor]:
     return rows, torch.arange(rows.shape[1]) < torch.tensor(lengths)[:, None]
 
 
-def _bank(past: Tensor, tokens: Tensor, slots: Tensor) -> Tensor:
+def _store(past: Tensor, tokens: Tensor, slots: Tensor) -> Tensor:
     own = torch.cat([tokens, slots])
     return torch.cat([past, torch.stack([own, own.detach()], 1).flatten(0, 1)])
 

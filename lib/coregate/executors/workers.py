@@ -1,8 +1,9 @@
-"""Doing a sweep's work in other processes: what a worker does, and how the sweep watches them.
+"""Doing a sweep's jobs in other processes: what a worker does, and how the sweep watches them.
 
-They share the run store and one scratch folder in it, and nothing else. That folder holds the work,
-the workers' logs, and for each job its `.log` and a `.failed` if it has. An attempt leaves a
-`.started` if its worker dies, and a `.stopped` if the worker is told to end, as on pre-emption.
+They share the run store and one scratch folder in it, and nothing else. That folder holds the
+pickled sweep, the workers' logs, and each job's `.log`. A job that fails leaves a `.failed` file,
+one whose worker dies a `.started`, and one whose worker is told to end, as on pre-emption, a
+`.stopped`.
 """
 
 import pickle
@@ -12,37 +13,41 @@ import traceback
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import torch
-from tqdm import tqdm
 
+from coregate import registry
+from coregate.allocation import tune_allocator
+from coregate.devices import resolve_device
+from coregate.executors.executor import SweepError
 from coregate.executors.pools import Pool
-from coregate.models.backbone import resolve_device
-from coregate.runs.claims import locks_work
-from coregate.runs.work import Item, Work
+from coregate.progress import Progress
+
+if TYPE_CHECKING:
+    from coregate.runs.sweep import Sweep
 
 ATTEMPTS = 3  # a job under which so many workers have died is taken to be the cause
 STOPS = 10  # and one that is stopped so often with no checkpoint between needs more time
 _SHOWN_FAILURES, _SHOWN_LINES = 5, 20
 
 
-class SweepError(RuntimeError):
-    """Some of a sweep's jobs failed on its workers. The others are recorded."""
-
-
 def worker(scratch: Path, device: str) -> None:
-    """Go through the work once, and do whatever is free."""
-    work: Work = pickle.loads((scratch / "work.pickle").read_bytes())
-    handle = partial(_attempt, work, scratch, resolve_device(device))
-    work.go_through(work.unfinished(_failed(scratch)), handle)
+    """Go through the sweep once, and do whatever is free."""
+    tune_allocator()
+    sweep: Sweep = pickle.loads((scratch / "sweep.pickle").read_bytes())
+    registry.restore(sweep.entries)
+    with closing(sweep.take(sweep.unfinished(_failed(scratch)))) as ours:
+        for name in ours:
+            _attempt(sweep, name, resolve_device(device))
 
 
-def _attempt(work: Work, scratch: Path, device: torch.device, item: Item) -> None:
-    name = item.record.stem
+def _attempt(sweep: "Sweep", name: str, device: torch.device) -> None:
+    scratch = sweep.scratch
     if (failed := scratch / f"{name}.failed").exists():
         return
     print(f"Taking {name}", flush=True)
@@ -51,13 +56,13 @@ def _attempt(work: Work, scratch: Path, device: torch.device, item: Item) -> Non
         redirect_stdout(log),
         redirect_stderr(log),
     ):
-        if reason := _why_hopeless(scratch, name, work.last_saved(item)):
+        if reason := _why_hopeless(scratch, name, sweep.last_saved(name)):
             print(reason)
             failed.touch()
             return
         try:
             with _marked(scratch / f"{name}.{uuid.uuid4().hex}.started"):
-                work.do(item, device, lambda share: None)
+                sweep.make(name, device, lambda share: None)
         except Exception:
             traceback.print_exc()
             failed.touch()
@@ -91,46 +96,47 @@ def _why_hopeless(scratch: Path, name: str, last_saved: float) -> str | None:
     return None
 
 
-def work_on(pool: Pool, work: Work, scratch: Path, device: str, bar: tqdm) -> None:
-    """Keep the pool at work until every item is recorded or has failed."""
-    if pool.size > 1 and not locks_work(scratch):
+def run_on_workers(sweep: "Sweep", pool: Pool, device: str, progress: Progress) -> None:
+    """Keep the pool at work until every job is recorded or has failed."""
+    scratch = sweep.scratch
+    if pool.size > 1 and not sweep.can_be_shared():
         raise ValueError(
             "The file system of runs_dir has no locks, so workers could not share out the runs. "
             "Choose another runs_dir, or workers=1."
         )
     try:
-        (scratch / "work.pickle").write_bytes(cloudpickle.dumps(work))
+        (scratch / "sweep.pickle").write_bytes(cloudpickle.dumps(sweep))
     except (pickle.PicklingError, TypeError) as error:
         raise ValueError(
             f'The jobs cannot be sent to a worker ({error}). Take the executor "inline".'
         ) from error
     try:
-        _watch(pool, work, scratch, device, bar)
+        _watch(sweep, pool, device, progress)
     except BaseException:
         pool.stop(finished=False)
         raise
     pool.stop(finished=True)
 
-    if failed := [item.record.stem for item in work.unfinished()]:
+    if failed := sweep.unfinished():
         logs = [_tail(scratch / f"{name}.log") for name in failed[:_SHOWN_FAILURES]]
         raise SweepError(
-            f"{len(failed)} of {len(work.items)} failed; the others are recorded, and starting "
+            f"{len(failed)} of {len(sweep.jobs)} failed; the others are recorded, and starting "
             f"again tries these anew. All logs are in {scratch}.\n\n" + "\n".join(logs)
         )
 
 
-def _watch(pool: Pool, work: Work, scratch: Path, device: str, bar: tqdm) -> None:
-    start, expected, fruitless = time.monotonic(), 0, 0
-    progress = (len(work.items), 0)
+def _watch(sweep: "Sweep", pool: Pool, device: str, progress: Progress) -> None:
+    scratch, start, expected, fruitless = sweep.scratch, time.monotonic(), 0, 0
+    before = (len(sweep.jobs), 0)
     while True:
         alive = len(pool.alive())  # first, so that all that an ended worker did is seen
-        left = work.unfinished(_failed(scratch))
-        bar.update(len(work.items) - len(left) - bar.n)
+        left = sweep.unfinished(_failed(scratch))
+        progress.finished(len(sweep.jobs) - len(left))
         if not left:
             return
-        if (now := (len(left), len(list(scratch.glob("*.stopped"))))) != progress:
-            progress, fruitless = now, 0  # either shows that workers can start
-        wanted = _wanted(pool, work, left, alive) if alive < expected or not alive else 0
+        if (now := (len(left), len(list(scratch.glob("*.stopped"))))) != before:
+            before, fruitless = now, 0  # either shows that workers can start
+        wanted = _wanted(pool, sweep, left, alive) if alive < expected or not alive else 0
         if wanted and fruitless < (ATTEMPTS + 1) * pool.size:
             pool.start(partial(worker, scratch, device), wanted)
             fruitless += wanted
@@ -143,11 +149,11 @@ def _watch(pool: Pool, work: Work, scratch: Path, device: str, bar: tqdm) -> Non
         time.sleep(min(pool.longest_pause, 0.2 + (time.monotonic() - start) / 50))
 
 
-def _wanted(pool: Pool, work: Work, left: list[Item], alive: int) -> int:
+def _wanted(pool: Pool, sweep: "Sweep", left: list[str], alive: int) -> int:
     """How many more workers would find something to do, counting those that are on their way."""
     free = 0
-    for item in left:
-        with work.claim(item) as ours:
+    for name in left:
+        with sweep.lock(name) as ours:
             free += ours
     on_their_way = max(0, alive - (len(left) - free))
     return max(0, min(pool.size - alive, free - on_their_way))

@@ -1,7 +1,7 @@
-"""How a masked model answers: with a label word at the mask (IGATE Eq. 1).
+"""A masked model's sequences: it answers with a label word at the mask.
 
-The loss is the cross-entropy among the label words, so only their rows of the output layer are
-used. DART (Zhang et al., 2021) trains copies of those rows, and adds a fluency loss.
+The loss is among the label words, so only their rows of the output layer are used. DART trains
+copies of those rows, and corrupts each example once more for its fluency loss.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from coregate.models.packing import Batch, Example, LossTerm, TokenSequence
+from coregate.data.example import Example
+from coregate.engine.packing import Batch, LossTerm, TokenSequence
+from coregate.models.losses import Criterion, cross_entropy, fluency_loss, masked_loss
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class MaskedHead:
     backbone: Any
     label_tokens: list[int]
     dart: Dart | None = None
+    criterion: Criterion = cross_entropy
 
     def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
         """The classification loss, then DART's fluency loss unless its weight or masking is 0."""
 
         def classification(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             logits = self.scores(hidden, batch, prompt)
-            return F.cross_entropy(logits, _labels(batch), reduction="sum") / len(examples)
+            return masked_loss(logits, _labels(batch), len(examples), self.criterion)
 
         yield LossTerm([self.scoring_sequence(example) for example in examples], classification)
         if self.dart and self.dart.weight and self.dart.masking:
@@ -48,7 +51,7 @@ class MaskedHead:
         """The example, read at its mask."""
         sequence = TokenSequence(causal=False)
         sequence.add_example(example)
-        (mask,) = example.places("answer")
+        (mask,) = example.positions("answer")
         sequence.answers.append([(mask, example.ids[mask])])
         return sequence
 
@@ -69,35 +72,30 @@ class MaskedHead:
         return head.layer_norm(F.gelu(head.dense(hidden)))
 
     def _fluency(self, examples: Sequence[Example], dart: Dart) -> LossTerm:
-        """Answer with a random class and hide some of the text. A hidden token should be likely if
-        that class is the true one, and unlikely if not: binary cross-entropy on its probability."""
-        sequences = [self._corrupt(e, dart) for e in examples if e.places("field")]
-        hidden_tokens = sum(len(sequence.answers[0]) for sequence in sequences)
+        """DART's fluency loss, on a corrupted copy of each example that has any text."""
+        sequences = [self._corrupt(e, dart) for e in examples if e.positions("field")]
+        masked_tokens = sum(len(sequence.answers[0]) for sequence in sequences)
 
         def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             output = self.backbone.get_output_embeddings()
             logits = output(self.features(hidden))[batch.read_index]  # (A, V)
-            original = batch.targets[:, None]
-            others = logits.scatter(1, original, -torch.inf).logsumexp(1)
-            log_odds = logits.gather(1, original)[:, 0] - others  # exact where p rounds to 0 or 1
-            truth = _labels(batch)[batch.owners].float()
-            total = F.binary_cross_entropy_with_logits(log_odds, truth, reduction="sum")
-            return dart.weight * total / hidden_tokens
+            correct = _labels(batch)[batch.answer_index].float()
+            return dart.weight * fluency_loss(logits, batch.targets, correct, masked_tokens)
 
         return LossTerm(sequences, loss)
 
     def _corrupt(self, example: Example, dart: Dart) -> TokenSequence:
         """The example with a random answer, now labelled by whether that answer is right."""
-        text = example.places("field")
+        text = example.positions("field")
         guess = int(torch.randint(len(self.label_tokens), ()))
         chosen = torch.randperm(len(text))[: max(1, round(dart.masking * len(text)))]
-        hidden = [text[i] for i in chosen.tolist()]
+        masked = [text[i] for i in chosen.tolist()]
 
-        ids = [dart.mask_token if i in hidden else token for i, token in enumerate(example.ids)]
-        ids[example.places("answer")[0]] = ~(dart.first_label + guess)
+        ids = [dart.mask_token if i in masked else token for i, token in enumerate(example.ids)]
+        ids[example.positions("answer")[0]] = ~(dart.first_label + guess)
         sequence = TokenSequence(causal=False)
         sequence.add_example(replace(example, ids=ids, label=int(guess == example.label)))
-        sequence.answers.append([(place, example.ids[place]) for place in hidden])
+        sequence.answers.append([(position, example.ids[position]) for position in masked])
         return sequence
 
 

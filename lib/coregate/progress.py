@@ -1,0 +1,61 @@
+"""One progress display for many runs: which run of how many, and the time left."""
+
+import sys
+from typing import Self
+
+from tqdm import tqdm
+
+_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left"
+
+
+class Progress:
+    """A widget in JupyterLab, and a line of text in a terminal or in papermill's log."""
+
+    def __init__(self, runs: int, *, visible: bool = True) -> None:
+        self.runs = runs
+        self._bar = _bar_class()(
+            desc=f"{runs} to run",
+            total=runs,
+            bar_format=_LAYOUT,
+            smoothing=0,
+            miniters=0,
+            mininterval=2,
+            leave=False,
+            **({} if visible else {"disable": True}),  # so that TQDM_DISABLE still works
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def finished(self, runs: int, starting: str = "") -> None:
+        """Say how many runs are over, and which one is `starting` now, if that is known."""
+        self._bar.update(runs - self._bar.n)
+        now = f"Run {runs + 1} of {self.runs}, {starting}"
+        self._bar.set_description_str(
+            now if starting else f"{runs} of {self.runs} runs done", False
+        )
+        if starting:
+            self._bar.refresh()
+
+    def advance(self, share: float) -> None:
+        """Move on by a share of one run."""
+        self._bar.update(min(share, self.runs - self._bar.n))
+
+
+def is_interactive_notebook() -> bool:
+    """Whether an editor sent the running cell: editors name it, and papermill does not."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is None or not hasattr(shell, "kernel"):
+        return False
+    return bool(shell.get_parent().get("metadata", {}).get("cellId"))
+
+
+def _bar_class() -> type[tqdm]:
+    if not is_interactive_notebook():
+        return tqdm
+    from tqdm.notebook import tqdm as widget  # it loads ipywidgets
+
+    return widget

@@ -1,0 +1,86 @@
+"""The files that a notebook leaves: its figure, and the plotted numbers as CSV and as LaTeX."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from coregate.export.tables import spreadsheet_safe
+from coregate.report.stats import Estimate
+
+_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # or the line break before it would take it for an option
+    "*": "{*}",
+    "−": "$-$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+}
+
+
+def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
+    """Write `stem` as PDF, PNG, CSV and a LaTeX table, the same bytes on every run.
+
+    In the CSV, a column of estimates becomes its mean, `_low`, `_high` and `_by_seed`.
+    """
+    columns: dict[str, dict[Any, Any]] = {}
+    for name, values in table.items():
+        found = {row: value for row, value in values.items() if isinstance(value, Estimate)}
+        if found:
+            columns[name] = {row: value.mean for row, value in found.items()}
+            columns[f"{name}_low"] = {row: value.low for row, value in found.items()}
+            columns[f"{name}_high"] = {row: value.high for row, value in found.items()}
+            columns[f"{name}_by_seed"] = {
+                row: np.round(value.by_seed, 4).tolist() for row, value in found.items()
+            }
+        else:
+            columns[name] = values.to_dict()
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    numbers = spreadsheet_safe(pd.DataFrame(columns, table.index).round(4))
+    numbers.to_csv(f"{stem}.csv", index=False)
+    Path(f"{stem}.tex").write_text(to_latex(table), encoding="utf-8")
+    figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
+    with mpl.rc_context({"pdf.fonttype": 42}):  # TrueType; publishers refuse Type 3
+        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A `tabular` for the booktabs package. Every text is escaped, and gaps are blank."""
+
+    def is_number(value: object) -> bool:
+        return isinstance(value, Estimate | float | int | np.number)
+
+    def cell(value: object) -> str:
+        if value is None or (isinstance(value, float) and np.isnan(value)):
+            return ""
+        if isinstance(value, Estimate | float):
+            size = abs(value.mean if isinstance(value, Estimate) else value)
+            value = format(value, ".2f" if size >= 0.1 or size < 1e-9 else ".4f").replace("-", "−")
+        return re.sub(r"\s+", " ", str(value)).translate(str.maketrans(_LATEX))
+
+    def line(values: Any) -> str:
+        return " & ".join(map(cell, values)) + r" \\"
+
+    alignment = "".join("r" if all(map(is_number, table[name])) else "l" for name in table)
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs}.",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            line(str(name).replace("_", " ") for name in table),
+            r"\midrule",
+            *map(line, table.itertuples(index=False)),
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
+    )

@@ -1,0 +1,93 @@
+"""Simple rules that use no language model. A model that cannot beat them has not learned its task.
+
+The majority class is one too, but it follows from a record's labels and so needs no record.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import torch
+
+from coregate.data.tasks import Task
+from coregate.runs.jobs import Advance, Job
+from coregate.runs.provenance import provenance
+from coregate.runs.record import FORMAT, Record
+from coregate.runs.run import Run
+
+VERSION = 1  # raise it when a rule changes
+
+
+@dataclass(frozen=True)
+class SimpleRules(Job):
+    """Each rule's predictions for a run's test rows, after fitting on its training rows."""
+
+    holdout: int = 0
+
+    @classmethod
+    def beside(cls, run: Run) -> Self:
+        """The rules on the very rows that `run` has."""
+        return cls(run.task, run.holdout, split=run.split, draw=run.draw)
+
+    def rows(self, task: Task) -> Task:
+        return super().rows(task.holdout(self.holdout) if self.holdout else task)
+
+    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
+        task = self.rows(task)
+        config = {"task": task.name, **self._row_choice(), **self._request()}
+        origin = provenance(torch.device("cpu"))
+        return Record(
+            FORMAT, "measurement", config, predictions(task), self._describe(task), origin
+        )
+
+    def _title(self) -> str:
+        return "simple-rules"
+
+    def _request(self) -> dict[str, Any]:
+        return {"title": self._title(), "options": {"holdout": self.holdout}, "version": VERSION}
+
+
+def with_rules(run: Record, rules: Record | None) -> Record:
+    """`run` with the rules' predictions in `probes["rules"]`, if they were made on its rows."""
+    if rules is None or rules.data["fingerprint"] != run.data["fingerprint"]:
+        return run
+    return replace(run, probes=run.probes | {"rules": rules.metrics})
+
+
+def predictions(task: Task) -> dict[str, list[int]]:
+    """By rule, a class index for each test row."""
+    found = {"TF-IDF": _tf_idf(task, task.fields)}
+    name = task.name.partition("@")[0]
+    if name == "qnli" or "hypothesis" in task.fields:  # inference, where one text gives much away
+        hypothesis = "sentence" if name == "qnli" else "hypothesis"
+        found["hypothesis alone"] = _tf_idf(task, [hypothesis])
+    if name == "cb":  # contradiction if the premise is a dialogue, and else entailment
+        found["dialogue rule"] = [
+            int(bool(re.search(r"\b[AB]:", premise))) for premise in task.validation["premise"]
+        ]
+    return found
+
+
+def _tf_idf(task: Task, fields: Sequence[str]) -> list[int]:
+    """Logistic regression on the TF-IDF weights of each field's words and pairs of words."""
+    from sklearn.dummy import DummyClassifier  # slow to import, and not needed to read records
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    def terms(row: dict[str, Any]) -> list[str]:
+        found = ["any row"]  # so that the vocabulary is never empty
+        for field in fields:
+            words = re.findall(r"\w+", row[field].lower())
+            found += [f"{field} {word}" for word in words]
+            found += [f"{field} {a} {b}" for a, b in pairwise(words)]
+        return found
+
+    labels = list(task.train["label"])
+    classifier = (
+        LogisticRegression(C=10, max_iter=1000) if len(set(labels)) > 1 else DummyClassifier()
+    )
+    pipeline = make_pipeline(TfidfVectorizer(analyzer=terms, sublinear_tf=True), classifier)
+    return pipeline.fit(task.train.to_list(), labels).predict(task.validation.to_list()).tolist()
