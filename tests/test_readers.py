@@ -150,8 +150,33 @@ def test_no_row_is_merged_and_no_cell_dropped_without_naming_the_line(tmp_path, 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
 def test_a_separator_in_every_text_of_a_single_column_is_text(tmp_path, name, separator):
     texts = [f"hello{separator} world", f"good{separator} thanks", f"bad{separator} sorry"]
-    rows = read_table(write(tmp_path, name, "\n".join(["message", *texts])))
-    assert rows == [{"message": text} for text in texts]
+    rows = read_table(write(tmp_path, name, "\n".join(["text", *texts])))
+    assert rows == [{"text": text} for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("first", "names"), [("message", ["message"]), ("My export", ["name", "kind"])]
+)
+def test_a_line_that_may_be_a_title_or_a_header_is_named(tmp_path, first, names):
+    path = write(tmp_path, "a.csv", f"{first}\nname, kind\nfoo, a\nbar, b\n")
+    with pytest.warns(TableWarning, match="line 1 may be a title, or the header"):
+        assert list(read_table(path)[0]) == names
+    assert list(read_table(path, [first])[0]) == [first]
+
+
+@pytest.mark.parametrize(
+    "start", ["Label\n\ntext,label", "My export\ntext, label", "A\ntext, kind"]
+)
+def test_a_title_is_skipped_whatever_it_says(tmp_path, start):
+    rows = read_table(write(tmp_path, "a.csv", f"{start}\nfoo, a\nbar, b\n"))
+    assert [row["text"] for row in rows] == ["foo", "bar"]
+
+
+@pytest.mark.parametrize("lines", [7, 3000])
+def test_long_texts_with_another_separator_in_them_do_not_mislead(tmp_path, lines):
+    text = "\n".join(["It came late; it was broken; I sent it back"] * lines)
+    path = write(tmp_path, "a.csv", delimited([["review", "sentiment"], *[[text, "bad"]] * 20]))
+    assert read_table(path) == [{"review": text, "sentiment": "bad"}] * 20
 
 
 def test_a_file_whose_only_line_is_a_text_has_no_header(make, tmp_path):
@@ -189,6 +214,11 @@ def test_a_tsv_without_quoting_keeps_its_marks(tmp_path):
 def test_a_single_column_is_not_split(tmp_path):
     path = write(tmp_path, "a.csv", "Inbox\ntext\na; b\nc; d\ne; f\n")
     assert [row["text"] for row in read_table(path, ["text"])] == ["a; b", "c; d", "e; f"]
+
+
+def test_a_null_character_in_a_text_is_kept(tmp_path):
+    path = write(tmp_path, "a.csv", delimited([*GRID, *GRID[1:] * 9, ["a\0b", "0"]]))
+    assert read_table(path)[-1]["text"] == "a\0b"
 
 
 def test_an_empty_text_is_a_row(tmp_path):

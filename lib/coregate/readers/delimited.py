@@ -25,9 +25,10 @@ def find_dialect(lines: Lines, suffix: str, columns: Collection[str], warn: grid
     sample = "".join(line[:_SAMPLE_CHARACTERS] for line in islice(lines(), grid.PREVIEW))
     if declared := _DECLARED.fullmatch(sample.partition("\n")[0]):
         return _dialect(declared[1])
-    found = clevercsv.Detector().detect(sample[:_SAMPLE_CHARACTERS], delimiters=list(SEPARATORS))
+    sample = sample[:_SAMPLE_CHARACTERS].replace("\0", "")  # which CleverCSV refuses
+    found = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
     separator = (found and found.delimiter) or ("," if suffix == ".csv" else "\t")
-    dialect = _dialect(_by_the_header(lines, separator, columns))
+    dialect = _dialect(_by_the_header(lines, separator, columns, warn))
     if found and found.quotechar == "'":
         dialect = min(dialect, dialect | {"quotechar": "'"}, key=lambda d: len(_widths(lines, d)))
     return dialect | {"quoting": _quoting(lines, dialect, suffix, columns, warn)}
@@ -49,22 +50,42 @@ def cells(lines: Iterable[str], dialect: Dialect) -> Iterator[grid.Line]:
         ) from error
 
 
-def _by_the_header(lines: Lines, separator: str, columns: Collection[str]) -> str:
-    """The header has the last word: a separator that stands only in the rows is part of a text."""
-    previews = {s: _preview(lines, _dialect(s)) for s in (separator, *SEPARATORS, ONE_COLUMN)}
+def _by_the_header(lines: Lines, found: str, columns: Collection[str], warn: grid.Warn) -> str:
+    """The separator that the header has. One that stands only in the rows is part of a text."""
+    previews = {s: _preview(lines, _dialect(s)) for s in (found, *SEPARATORS)}
     for names in (columns, ["label"]):
-        for candidate, preview in previews.items():
-            if header := next((line for line in preview[:4] if grid.names_all(line, names)), None):
-                return candidate if len(header[1]) > 1 else ONE_COLUMN
-    if not (preview := previews[separator]):
-        return separator
-    start, header = preview[grid.header_index(preview, columns)]
-    if len(header) == 1:
-        return ONE_COLUMN
-    # One cell on the line just above is a title if what follows are names, and else the header.
-    above = [cells for number, cells in preview if number == start - 1]
-    is_prose = f"{separator} " in next(islice(lines(), start - 1, None))
-    return ONE_COLUMN if is_prose and [len(cells) for cells in above] == [1] else separator
+        named = {
+            separator: max(len(line[1]) * grid.names_all(line, names) for line in preview[:4])
+            for separator, preview in previews.items()
+            if preview
+        }
+        if widest := max(named.values(), default=0):
+            return max(named, key=named.__getitem__) if widest > 1 else ONE_COLUMN
+    for separator, preview in previews.items():
+        index = grid.header_index(preview, columns) if preview else 0
+        widths = {len(cells) for _, cells in preview[index:]}
+        if preview and len(preview[index][1]) > 1 and (separator == found or len(widths) == 1):
+            return ONE_COLUMN if _heads_prose(lines, preview, index, separator, warn) else separator
+    return ONE_COLUMN
+
+
+def _heads_prose(
+    lines: Lines, preview: list[grid.Line], index: int, separator: str, warn: grid.Warn
+) -> bool:
+    """Whether a lone cell above the supposed header is the real one, over texts like "Yes, ok"."""
+    (start, header), (above_number, above) = preview[index], preview[index - 1]
+    if index != 1 or len(above) > 1 or above_number != start - 1:
+        return False
+    if f"{separator} " not in next(islice(lines(), start - 1, None)):
+        return False
+    if grid.names_all((start, header), ["text"]) or grid.names_all(preview[0], ["text"]):
+        return grid.names_all(preview[0], ["text"])
+    is_a_name = len(above[0].split()) == 1
+    warn(
+        f"line {above_number} may be a title, or the header of a single column. It is read as "
+        f"{'the header' if is_a_name else 'a title'}; if that is wrong, name the columns"
+    )
+    return is_a_name
 
 
 def _quoting(

@@ -29,7 +29,7 @@ def header_index(preview: Sequence[Line], columns: Collection[str]) -> int:
     for index, line in enumerate(preview):
         if names_all(line, columns):
             return index
-    labelled = [index for index, line in enumerate(preview) if names_all(line, ["label"])]
+    labelled = [i for i, line in enumerate(preview) if names_all(line, ["label"]) and line[1][1:]]
     if len(labelled) == 1 and labelled[0] <= 3:  # most tables have it, and hardly any title
         return labelled[0]
     filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in preview]
