@@ -1,15 +1,17 @@
 """The `coregate` command."""
 
 import argparse
+import os
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from coregate.files import replacing
-from coregate.paths import MARKER, shipped
+from coregate.paths import MARKER, project_root, shipped
 
-_CONTENT = ("notebooks/*.ipynb", "docs/*.md", "figures/cpu/*.*", "figures/runs/*.json")
+_CONTENT = ("notebooks/*.ipynb", "docs/*.md", "figures/published/*.*", "figures/runs/*.json")
+_LAB = Path(__file__).parent / "lab"  # JupyterLab's settings, and the README of a laid-out folder
 
 
 def init(folder: Path, *, overwrite: bool = False) -> tuple[list[Path], list[Path]]:
@@ -18,8 +20,10 @@ def init(folder: Path, *, overwrite: bool = False) -> tuple[list[Path], list[Pat
     A file that is there and differs is kept, unless `overwrite`.
     """
     source, written, kept = shipped(), [], []
-    for original in sorted(path for pattern in _CONTENT for path in source.glob(pattern)):
-        copy = folder / original.relative_to(source)
+    found = sorted(path for pattern in _CONTENT for path in source.glob(pattern))
+    copies = {folder / "README.md": _LAB / "README.md"}
+    copies |= {folder / original.relative_to(source): original for original in found}
+    for copy, original in copies.items():
         if copy.is_file() and copy.read_bytes() == original.read_bytes():
             continue
         if (copy.exists() or copy.is_symlink()) and not overwrite:
@@ -34,21 +38,32 @@ def init(folder: Path, *, overwrite: bool = False) -> tuple[list[Path], list[Pat
     return written, kept
 
 
+def lab_command(root: Path) -> list[str]:
+    """JupyterLab on the whole project, so that every link opens, starting at the first notebook."""
+    start = root / "notebooks" / "00_start_here.ipynb"
+    options = [f"--ServerApp.root_dir={root}", f"--LabApp.app_settings_dir={_LAB}"]
+    return [sys.executable, "-m", "jupyterlab", *options, *[str(start)] * start.is_file()]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line."""
     parser = argparse.ArgumentParser(prog="coregate")
+    commands = parser.add_subparsers(required=True, dest="command")
     about = "Lay out the notebooks, their manual and the recorded runs in a folder."
-    command = parser.add_subparsers(required=True).add_parser("init", help=about, description=about)
+    command = commands.add_parser("init", help=about, description=about)
     command.add_argument("folder", metavar="DIR", type=Path, help="created if it does not exist")
     command.add_argument("--overwrite", action="store_true", help="replace files that differ")
-    args = parser.parse_args(arguments)
+    about = "Open the project in JupyterLab. Any further options are JupyterLab's."
+    commands.add_parser("lab", help=about, description=about)
+    args, others = parser.parse_known_args(arguments)
+    if args.command == "lab":
+        os.execv(sys.executable, [*lab_command(project_root()), *others])
+    parser.parse_args(arguments)  # which refuses any unknown option
     try:
         written, kept = init(args.folder.expanduser(), overwrite=args.overwrite)
     except OSError as error:
         sys.exit(f"coregate: cannot lay out {args.folder}: {error}")
-    print(
-        f"Wrote {len(written)} files to {args.folder}. In that folder, run: jupyter lab notebooks"
-    )
+    print(f"Wrote {len(written)} files to {args.folder}. In that folder, run: coregate lab")
     if kept:
         print(f"Kept {len(kept)} that differ from this version's; --overwrite replaces them:")
         print(*(f"  {path}" for path in kept), sep="\n")

@@ -96,6 +96,10 @@ class Experiment:
             if namespace.get(parameter) is not None
         }
         executor = parameters.as_executor(how["executor"], how["workers"], how["slurm"])
+        if "tasks" in own:
+            for task in parameters.as_list("tasks", namespace.get("tasks")) or ():
+                if isinstance(task, str):
+                    base_name(task)  # which refuses a mistyped one
         device = "auto" if given["device"] is None else given["device"]
         report.use_style()
         return cls(
@@ -229,14 +233,15 @@ class Experiment:
             return all(any(store.has(job) for store in stores) for job in jobs)
 
         kept = study.so_far(grid, is_recorded)
-        if "tasks" in self.given:
+        if "tasks" in self.given or not kept:
             started = {run.task_name for run in kept}
             kept += [run for run in grid if run.task_name not in started]
         if missing := Counter(run.task_name for run in grid) - Counter(r.task_name for r in kept):
             self.notes.append(
                 "- **Not complete yet.** [The study](../docs/study.md) plans "
-                + " and ".join(f"{n} more runs on {task_title(t)}" for t, n in missing.items())
-                + " for this notebook, so a verdict there may still change."
+                + "more runs for this notebook: "
+                + " and ".join(f"{n} on {task_title(t)}" for t, n in missing.items())
+                + ". Until they are in, a verdict there may still change."
             )
         return kept
 
@@ -255,10 +260,10 @@ class Experiment:
             device=self.worker_device or self.device,
             executor=self.executor,
         )
-        made_in = Counter(r.provenance["precision"] for r in records if r.kind == "run")
-        if len(made_in) > 1:
-            counts = " and ".join(f"{n} in {name}" for name, n in sorted(made_in.items()))
-            print(f"These runs differ in precision, which adds to their differences: {counts}.")
+        made_in = {(r.data["name"], r.provenance["precision"]) for r in records if r.kind == "run"}
+        if mixed := sorted(t for t, n in Counter(task for task, _ in made_in).items() if n > 1):
+            on = ", ".join(map(task_title, mixed))
+            print(f"The runs on {on} mix bf16 and fp32, which adds to their differences.")
         return records
 
     def results(self, grid: Sequence[Run], arms: Arms | None = None) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 
 from coregate.checks import one_of
 from coregate.data.catalog import BENCHMARKS, SAMPLES
-from coregate.data.tasks import Task, base_name, task_name
+from coregate.data.tasks import Task, base_name
 from coregate.data.template import placeholder_for
 from coregate.models.prompts import traits
 from coregate.report import PROMPT_NAMES as PROMPT_NAMES
@@ -50,6 +50,8 @@ PROFILES = {
         rotary_model="EleutherAI/gpt-j-6b",
     ),
 }
+
+_KNOWN = SAMPLES | {name: (b.fields, b.labels) for name, b in BENCHMARKS.items()}
 
 # Label words by label id. The paper gives none; these are our choice.
 _NO_YES = ("no", "yes")
@@ -121,16 +123,12 @@ def core_settings(
     one_of("profile", profile, PROFILES)
     if traits(prompt).fills not in ("slots", "prefix"):
         raise ValueError(f"CoRe trains soft slots or a prefix, and {prompt!r} has neither.")
-    words: Sequence[str]
+    name = _built_in_name(task)
+    fields: Sequence[str]
     if isinstance(task, Task):
-        name, fields = task.name.partition("@")[0], task.fields
-        known = {**SAMPLES, **{n: (b.fields, b.labels) for n, b in BENCHMARKS.items()}}
-        built_in = known.get(name) == (task.fields, tuple(task.labels))
-        words = _LABEL_WORDS.get(name, task.labels) if built_in else task.labels
+        fields, words = task.fields, _LABEL_WORDS.get(name, task.labels)
     else:
-        name = one_of("CoRe task", base_name(task), _LABEL_WORDS)
-        fields = SAMPLES[name][0] if name in SAMPLES else BENCHMARKS[name].fields
-        words = _LABEL_WORDS[name]
+        fields, words = _KNOWN[name][0], _LABEL_WORDS[one_of("CoRe task", name, _LABEL_WORDS)]
     texts = [placeholder_for(field) for field in fields]
     if traits(prompt).fills == "prefix":
         template = " ".join(texts) + "{answer}"
@@ -150,7 +148,7 @@ def core_settings(
 def core_run(profile: str, model: str, task: str | Task, prompt: str, **changes: Any) -> Run:
     """One run at `core_settings`. On a task in DRAWN, its seed also draws its training rows."""
     settings, draw = core_settings(profile, model, task, prompt, **changes), None
-    if isinstance(task, str) and (drawn := DRAWN.get(base_name(task))):
+    if drawn := DRAWN.get(_built_in_name(task)):
         task = AG_NEWS if task == "ag_news" and profile != "paper" else task
         draw = Draw(settings.seed, drawn.train_rows, drawn.test_rows if profile == "cpu" else None)
         if profile == "quick":
@@ -180,7 +178,7 @@ def pilot_of(run: Run, profile: str) -> Run:
 
 def seed_count(profile: str, model: str, task: str | Task) -> int:
     """How many seeds a profile runs. The paper has fewer for GPT-J and MultiRC (Section 4)."""
-    name = task_name(task).partition("@")[0]
+    name = _built_in_name(task)
     if profile != "paper":
         return _DRAWN_SEEDS if profile == "cpu" and name in DRAWN else PROFILES[profile].seeds
     usual, on_multirc = (5, 3) if PAPER_MODELS.get(model) == "gpt-j" else (10, 5)
@@ -190,6 +188,14 @@ def seed_count(profile: str, model: str, task: str | Task) -> int:
 def paper_model(model: str) -> str:
     """The paper's model that ours is set beside: itself, or else the smaller of the two."""
     return PAPER_MODELS.get(model, "gpt2-xl")
+
+
+def _built_in_name(task: str | Task) -> str:
+    """The built-in task that this is, by name or as loaded. A task of the user's own gives ""."""
+    if isinstance(task, str):
+        return base_name(task)
+    name = task.name.partition("@")[0]
+    return name if _KNOWN.get(name) == (task.fields, tuple(task.labels)) else ""
 
 
 def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def claims_plot(claims: pd.DataFrame, title: str, *, large: bool = False) -> Fig
     handles = [
         Line2D([], [], color="0.3", marker="s", label="ours, with its 95% interval"),
         Line2D([], [], **_HOLLOW, label="the paper's"),
-        Line2D([], [], color="#56B4E9", alpha=0.25, linewidth=10, label="too small to matter"),
+        Line2D([], [], color="#56B4E9", alpha=0.25, linewidth=10, label="the margin of no effect"),
     ]
     figure.suptitle(title, fontweight="bold", size=size + 2)
     figure.legend(handles=handles, loc="outside lower center", ncols=3, fontsize=size)
@@ -93,11 +93,12 @@ def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> st
 def _so_far(claim: Any) -> str:
     """What is said beside the verdict of a primary claim whose planned runs are not all in."""
     if claim.seeds < claim.planned_seeds:  # never, if either is NaN
-        return f"so far: {claim.seeds:.0f} of {claim.planned_seeds:.0f} seeds"
+        unit = "splits" if "split" in claim.scale else "seeds"
+        return f"so far: {claim.seeds:.0f} of {claim.planned_seeds:.0f} {unit}"
     return ""
 
 
-def _number(value: Any, spec: str = "+.1f") -> str:
+def _number(value: Any, spec: str = "+z.1f") -> str:
     if pd.isna(value):
         return ""
-    return format(value, spec).replace("-0.0", "0.0").replace("-", "−").replace(", ", ",&nbsp;")
+    return format(value, spec).replace("-", "−").replace(", ", ",&nbsp;")

@@ -107,6 +107,7 @@ def compare(
         effects: In place of either, named weights for arms.
         printed: The paper's scores: columns "arm" and "value", and any of `runs`' to match on. On a
             task that it does not print, an effect is set beside its mean over those that it does.
+        metric: What the verdicts are about, "accuracy" or "f1". AUC and log-loss are shown too.
         margin: The size below which an effect counts as none.
         keep: Further columns of `runs` for the table, which are the same throughout an arm.
     """

@@ -65,7 +65,7 @@ def findings(comparison: Comparison) -> list[str]:
     for _, effect in effects[effects["verdict"] != NOT_LEARNED].iterrows():
         count, name = len(effect["gain"].by_seed), METRIC_NAMES[comparison.metric]
         line = (
-            f"- **{as_text(effect['effect'])}** "
+            f"- **{as_text(effect['effect'][:1].upper() + effect['effect'][1:])}** "
             f"({as_text(_where(effect, comparison.by, several_models))}): "
             f"{effect['gain']:+.1f} points of {name} over {count} {unit}{'s' * (count > 1)}"
         )

@@ -85,7 +85,10 @@ class Claim:
 
 @dataclass(frozen=True)
 class Scorecard:
-    """Judges claims on a store. Of `scales`, a claim takes the first that has two seeds of it."""
+    """Judges claims on a store. Of `scales`, a claim takes the first that has two seeds of it.
+
+    A primary claim always takes the last, which is the one that was planned.
+    """
 
     store: RunStore
     scales: Sequence[str]
@@ -113,11 +116,14 @@ class Scorecard:
             "planned_seeds": claim.planned_seeds,
             "judged": claim.judged and bool(claim.cells),
         }
-        scale = max(self.scales, key=lambda scale: min(2, self._evidence(claim, scale)[1]))
+        scales = self.scales[-1:] if claim.planned_seeds else self.scales
+        scale = max(scales, key=lambda scale: min(2, self._evidence(claim, scale)[1]))
         cells, seeds = self._evidence(claim, scale)
         if not cells:
-            ran = any(self._seeds(cell, s) for cell in claim.cells for s in self.scales)
+            enough = all if claim.planned_seeds else any  # a primary claim needs all its cells
+            ran = any(enough(self._seeds(cell, s) for cell in claim.cells) for s in scales)
             absent = "not run" if claim.cells else "not tested here"
+            absent = "planned, not run yet" if claim.planned_seeds else absent
             return row | {"verdict": NOT_LEARNED if ran else absent}
 
         weights: dict[Arm, float] = {}
@@ -128,8 +134,11 @@ class Scorecard:
 
         every = _flat(runs.values())
         unit, claimed = "split" if every[0].split else "seed", _papers_effect(cells)
-        claimed = papers_effect if math.isnan(claimed) else claimed
         as_published = (scale == "paper" or claim.as_published) and not claim.our_reading
+        if math.isnan(
+            claimed
+        ):  # the paper prints none of these cells, so they cannot contradict it
+            claimed, as_published = papers_effect, False
         how: dict[str, Any] = {"as_published": as_published, "unit": unit, "margin": claim.margin}
         said = verdict(ours, UNSIZED if math.isnan(claimed) else claimed, **how)
         models = list(dict.fromkeys(PurePath(run.settings.model).name for run in every))

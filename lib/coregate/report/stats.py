@@ -12,6 +12,7 @@ Few-shot runs have splits in the place of seeds, and the repeats on one split ar
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,10 +37,9 @@ class Estimate:
     by_seed: tuple[float, ...]
 
     def __format__(self, spec: str) -> str:
-        spec = spec or ".1f"
+        spec = re.sub(r"^(\+?)\.", r"\1z.", spec or ".1f")  # z: what rounds to zero has no minus
         bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
-        mean = round(self.mean, 12) + 0.0  # or differences that cancel could print as -0.0
-        return f"{mean:{spec}}{bounds}"
+        return f"{self.mean:{spec}}{bounds}"
 
     def scaled(self, factor: float) -> "Estimate":
         """The same in another unit. `factor` is above zero, and taken to be exact."""
@@ -61,8 +61,10 @@ def percentage(points: np.ndarray) -> Estimate:
     """The same for points from 0 to 100. With few right or few wrong answers, the interval also
     spans Wilson's binomial one, so that 8 right of 8 is not [100, 100]."""
     found, rows = estimate(points).within(0, 100), np.shape(points)[1]
+    if math.isnan(found.low):  # there is one seed, or no score, as for AUC on a single class
+        return found
     right = round(found.mean * rows / 100)
-    if min(right, rows - right) >= FEW_ROWS or math.isnan(found.low):
+    if min(right, rows - right) >= FEW_ROWS:
         return found
     low, high = stats.binomtest(right, rows).proportion_ci(method="wilson")
     return replace(found, low=min(found.low, 100 * low), high=max(found.high, 100 * high))

@@ -134,7 +134,8 @@ def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
 
     def cell(value: object) -> object:
         if isinstance(value, Estimate | float):
-            return "" if pd.isna(value) else f"{value:.{decimals}f}"
+            mean = value.mean if isinstance(value, Estimate) else value
+            return "" if pd.isna(mean) else f"{value:.{decimals}f}"
         return value
 
     if "model" in table.index.names:

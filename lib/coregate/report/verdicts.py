@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
+from coregate.checks import one_of
 from coregate.report.metrics import by_row
 from coregate.report.stats import Estimate, check_same_data
 from coregate.runs import Record
@@ -88,6 +89,7 @@ def above_chance(runs: Iterable[Record]) -> bool:
 
 def _rules(runs: Sequence[Record], metric: str) -> dict[str, np.ndarray]:
     """Each rule's points on each test row, averaged over the runs' training sets."""
+    one_of("metric for the simple rules", metric, ("accuracy", "f1"))  # they give no scores
     labels = runs[0].labels
     constants = {"majority class": int(np.bincount(labels).argmax())}
     if metric == "f1" and constants["majority class"] != 1:
