@@ -12,7 +12,6 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from coregate import registry
 from coregate.checks import whole_number
@@ -35,6 +34,7 @@ from coregate.metrics import classification_metrics
 from coregate.models.backbone import fingerprint, hub_commit, inspect_model, is_masked
 from coregate.models.gate import build_gate
 from coregate.models.prompts import build_prompt
+from coregate.progress import bar
 from coregate.settings import MASKED_DEFAULTS, Settings
 from coregate.spelling import alike
 from coregate.training import loop
@@ -455,8 +455,7 @@ class PromptClassifier:
         return gates
 
     def _with_bar(self, examples: Iterable[Example]) -> Iterable[Example]:
-        hidden = not self.progress
-        return tqdm(examples, "Predicting", unit="row", leave=False, delay=2, disable=hidden)
+        return bar(examples, visible=self.progress, desc="Predicting", unit="row", delay=2)
 
     def _listed(self, rows: Rows) -> list[Row]:
         return as_rows(rows, self.encoder.template.columns)

@@ -45,5 +45,5 @@ def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path
 def find_file(name: str | os.PathLike[str], folder: Path | None = None) -> Path:
     """`name`, or else its namesake in `folder` or under the project's root, if only that exists."""
     path = Path(name).expanduser()
-    places = (path, *(root / path for root in (folder, project_root()) if root))
-    return next(filter(Path.is_file, places), path)
+    candidates = (path, *(root / path for root in (folder, project_root()) if root))
+    return next(filter(Path.is_file, candidates), path)

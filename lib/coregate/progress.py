@@ -1,7 +1,7 @@
-"""One progress display for many runs: which run of how many, and the time left."""
+"""Progress bars: widgets in JupyterLab, and a line of text in a terminal or in papermill's log."""
 
 import sys
-from typing import Self
+from typing import Any, Self
 
 from tqdm import tqdm
 
@@ -9,19 +9,18 @@ _LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left"
 
 
 class Progress:
-    """A widget in JupyterLab, and a line of text in a terminal or in papermill's log."""
+    """One bar for many runs, which says which run of how many, and the time left."""
 
     def __init__(self, runs: int, *, visible: bool = True) -> None:
         self.runs = runs
-        self._bar = _bar_class()(
+        self._bar = bar(
             desc=f"{runs} to run",
             total=runs,
             bar_format=_LAYOUT,
             smoothing=0,
             miniters=0,
             mininterval=2,
-            leave=False,
-            **({} if visible else {"disable": True}),  # so that TQDM_DISABLE still works
+            visible=visible,
         )
 
     def __enter__(self) -> Self:
@@ -53,9 +52,12 @@ def is_interactive_notebook() -> bool:
     return bool(shell.get_parent().get("metadata", {}).get("cellId"))
 
 
-def _bar_class() -> type[tqdm]:
+def bar(iterable: Any = None, *, visible: bool, **options: Any) -> tqdm:
+    """A tqdm bar that goes away when it is done. TQDM_DISABLE=1 hides even a `visible` one."""
+    if not visible:
+        return tqdm(iterable, disable=True, **options)
     if not is_interactive_notebook():
-        return tqdm
+        return tqdm(iterable, leave=False, **options)
     from tqdm.notebook import tqdm as widget  # it loads ipywidgets
 
-    return widget
+    return widget(iterable, leave=False, **options)

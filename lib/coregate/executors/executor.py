@@ -19,7 +19,7 @@ KINDS = ("inline", "local", "slurm")
 
 # One GPU, and enough of the host to load GPT-J. A job that runs out of time is requeued.
 SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 4, "mem": "48G", "time": 240}
-# submitit's names for sbatch's options, less those that would spread a worker over processes.
+# submitit's names for sbatch's options, except those that would spread a worker over processes.
 SLURM_SETTINGS = (
     "account",
     "additional_parameters",

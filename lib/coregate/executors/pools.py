@@ -67,20 +67,20 @@ class LocalPool(Pool):
         on_cores = device in ("auto", "cpu")  # and not on one GPU that was named
         self.size = workers or len(self.gpus) or max(1, on_cores * cores // CORES_PER_WORKER)
         self.threads = max(1, cores // self.size)
-        self._places: dict[int, Any] = {}
+        self._slots: dict[int, Any] = {}
 
     def start(self, work: Callable[[], object], count: int) -> None:
         alive = self.alive()
-        free = [place for place in range(self.size) if self._places.get(place) not in alive]
-        for place in free[:count]:
-            executor = submitit.LocalExecutor(self.folder, python=shlex.join(self.command(place)))
+        free = [slot for slot in range(self.size) if self._slots.get(slot) not in alive]
+        for slot in free[:count]:
+            executor = submitit.LocalExecutor(self.folder, python=shlex.join(self.command(slot)))
             executor.update_parameters(timeout_min=_UNLIMITED, stderr_to_stdout=True)
-            self._places[place] = executor.submit(work)
-            self.jobs.append(self._places[place])
+            self._slots[slot] = executor.submit(work)
+            self.jobs.append(self._slots[slot])
 
-    def command(self, place: int) -> list[str]:
+    def command(self, slot: int) -> list[str]:
         """Python, with one worker's GPU and threads. submitit alone would hide every GPU."""
-        gpu = self.gpus[place % len(self.gpus)] if self.gpus else self.visible
+        gpu = self.gpus[slot % len(self.gpus)] if self.gpus else self.visible
         shown = ["-u", "CUDA_VISIBLE_DEVICES"] if gpu is None else [f"CUDA_VISIBLE_DEVICES={gpu}"]
         threads = [f"{library}_NUM_THREADS={self.threads}" for library in ("OMP", "MKL")]
         return ["env", *shown, *threads, sys.executable]

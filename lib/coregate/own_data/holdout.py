@@ -27,14 +27,14 @@ def hold_out(
     rng = np.random.default_rng(seed)
     held: dict[str, list[int]] = {"dev": [], "test": []}
     for name in data.labels:
-        places = rng.permutation(firsts.index[firsts[label] == name])
-        if len(places) < 3:
+        indices = rng.permutation(firsts.index[firsts[label] == name])
+        if len(indices) < 3:
             raise ValueError(
-                f"The label {name!r} has {len(places)} different texts, and needs at least 3: one "
+                f"The label {name!r} has {len(indices)} different texts, and needs at least 3: one "
                 "each for training, dev and test. Add rows, merge it with another, or drop it."
             )
-        count = min(max(1, round(share * len(places))), (len(places) - 1) // 2)
-        held["dev"] += list(places[:count])
-        held["test"] += list(places[count : 2 * count])
+        count = min(max(1, round(share * len(indices))), (len(indices) - 1) // 2)
+        held["dev"] += list(indices[:count])
+        held["test"] += list(indices[count : 2 * count])
     train = rows[~sets.isin(sets[held["dev"] + held["test"]])]
-    return {"train": train} | {part: rows.loc[sorted(places)] for part, places in held.items()}
+    return {"train": train} | {part: rows.loc[sorted(indices)] for part, indices in held.items()}

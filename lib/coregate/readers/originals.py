@@ -72,13 +72,13 @@ def _glue(task: str, path: Path) -> Rows:
         header = next(lines, [])
         if missing := [name for name in _GLUE_COLUMNS[task].values() if name not in header]:
             raise ValueError(f"its header lacks GLUE's columns {missing}")
-        places = {column: header.index(name) for column, name in _GLUE_COLUMNS[task].items()}
+        indices = {column: header.index(name) for column, name in _GLUE_COLUMNS[task].items()}
         if task == "snli":
-            places["label"] = -1  # some lines have more cells than the header
+            indices["label"] = -1  # some lines have more cells than the header
         for number, cells in enumerate(filter(None, lines)):
             if task == "qqp" and len(cells) < len(header):
                 continue  # the first release of QQP has a few broken lines, which GLUE skips
-            row = {column: cells[place] for column, place in places.items()}
+            row = {column: cells[place] for column, place in indices.items()}
             yield row if task == "snli" else row | {"idx": number}
 
 

@@ -80,12 +80,12 @@ def findings(comparison: Comparison) -> list[str]:
     unlearned = comparison.arms[~comparison.arms["learned"].astype(bool)]
     if len(unlearned):
         whole = comparison.arms.groupby("task")["learned"].any()
-        places = {
+        cells = {
             _where(arm, comparison.by if whole[arm["task"]] else ["task"], several_models): None
             for _, arm in unlearned.iterrows()
         }
         lines.append(
-            f"- **Not learned:** {as_text('; '.join(places))}. The baseline does not clearly beat "
+            f"- **Not learned:** {as_text('; '.join(cells))}. The baseline does not clearly beat "
             "the best rule that uses no language model, so there is no verdict."
         )
     if collapsed := comparison.runs["collapsed"].sum():

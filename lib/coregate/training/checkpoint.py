@@ -47,10 +47,10 @@ class Checkpoint:
     """One file, written anew once `seconds` have passed since the last time."""
 
     def __init__(self, folder: str | os.PathLike[str] | None, key: str, seconds: float) -> None:
-        place = default_folder() if folder is None else Path(folder).expanduser()
+        directory = default_folder() if folder is None else Path(folder).expanduser()
         if folder is not None:
-            check_writable(place, "checkpoints", "checkpoint_dir")
-        self.path = place / f"{key}.safetensors"
+            check_writable(directory, "checkpoints", "checkpoint_dir")
+        self.path = directory / f"{key}.safetensors"
         self.seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
         self.resumed_at = 0  # the steps that an earlier process had taken
         self._due = time.monotonic() + self.seconds

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from coregate.progress import bar
 from coregate.seeding import seeded, stream
 from coregate.training.best import BestWeights
 from coregate.training.checkpoint import Checkpoint
@@ -80,10 +80,10 @@ def train(
     best, steps = BestWeights(parameters), len(batches)
     history = checkpoint.restore(optimizer, best) if checkpoint else []
     if checkpoint and history and progress:
-        tqdm.write(f"Resuming after step {len(history)} of {steps}, from {checkpoint.path}")
+        print(f"Resuming after step {len(history)} of {steps}, from {checkpoint.path}")
     optimizer.zero_grad()
-    look = {"desc": "Training", "unit": "step", "leave": False, "disable": not progress}
-    with tqdm(total=steps, initial=len(history), **look) as bar:
+    look = {"desc": "Training", "unit": "step", "total": steps, "initial": len(history)}
+    with bar(visible=progress, **look) as shown:
         for step, batch in enumerate(batches[len(history) :], len(history) + 1):
             with seeded(stream(seed, step), parameters[0].device):
                 loss = backward(batch)
@@ -104,8 +104,8 @@ def train(
                 entry[validation.name] = validation.score()
                 best.offer(entry[validation.name])
             history.append(entry)
-            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
-            bar.update()
+            shown.set_postfix(loss=f"{loss:.3f}", refresh=False)
+            shown.update()
             if on_step:
                 on_step(entry)
             if validation and best.evaluations_without_gain == validation.patience:
