@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from coregate.classifier import PromptClassifier
     from coregate.data.fewshot import Split, few_shot
     from coregate.data.tasks import Task, load_task
+    from coregate.estimator import PromptEstimator
     from coregate.export.tables import write_table
     from coregate.readers.tables import Table, read_table
     from coregate.registry import register
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "PromptClassifier": "classifier",
+    "PromptEstimator": "estimator",
     "Settings": "settings",
     "Split": "data.fewshot",
     "Table": "readers.tables",
@@ -33,6 +35,7 @@ _MODULES = {
 
 __all__ = [
     "PromptClassifier",
+    "PromptEstimator",
     "Settings",
     "Split",
     "Table",

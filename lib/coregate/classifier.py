@@ -18,7 +18,7 @@ from coregate.checks import whole_number
 from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
 from coregate.data.example import Example
-from coregate.data.rows import Row, Rows, as_rows
+from coregate.data.rows import Row, Rows, as_rows, checked_weights, holds_labels
 from coregate.data.stream import ExampleStream
 from coregate.devices import resolve_device, resolve_precision
 from coregate.display import SequenceView
@@ -28,7 +28,7 @@ from coregate.engine.loading import load_backbone
 from coregate.engine.masked import Dart, MaskedHead
 from coregate.engine.network import Network
 from coregate.engine.packing import in_groups
-from coregate.export import adapter
+from coregate.export import adapter, hub
 from coregate.export import folder as saved
 from coregate.metrics import classification_metrics
 from coregate.models.backbone import fingerprint, hub_commit, inspect_model, is_masked
@@ -94,7 +94,8 @@ class PromptClassifier:
     `prompt`, `gate`, `sampling` and `loss` also take any name given to `coregate.register`.
 
     `rows`, `train` and `dev` are each a list of dicts, a DataFrame, a `datasets.Dataset` or the
-    path of a table. Bad input raises ValueError.
+    path of a table. If the template reads one column, rows to predict may also be plain texts.
+    Bad input raises ValueError.
     """
 
     def __init__(
@@ -166,11 +167,20 @@ class PromptClassifier:
         self.registered = registry.versions(settings)  # of a user's own entries, as they are now
         self.token_budget = token_budget or starting_budget(self.backbone, gradient_checkpointing)
 
+    def __repr__(self) -> str:
+        settings = self.settings.to_json(defaults=False) | {
+            "label_words": self.settings.label_words
+        }
+        shown = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        state = f"trained for {len(self.history)} steps" if self.history else "untrained"
+        return f"<PromptClassifier, {state}: {shown}>"
+
     def fit(
         self,
         train: Rows,
         dev: Rows | None = None,
         *,
+        weights: ArrayLike | None = None,
         on_step: Callable[[dict[str, Any]], object] | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_seconds: float = CHECKPOINT_SECONDS,
@@ -179,24 +189,39 @@ class PromptClassifier:
         """Train from where the weights stand. With `dev`, keep the best checkpoint on it.
 
         Afterwards `history` has one entry for each step, and `batches` each step's row numbers.
-        `on_step` is called with each entry as it is made.
+        `on_step` is called with each entry as it is made. `weights` multiply the rows' losses.
 
         Every `checkpoint_seconds`, the run's state goes to `checkpoint_dir`, by default in the
         user's cache. A run with the same settings, rows and starting weights goes on from there.
         The file is deleted at the end, unless `keep_checkpoint`.
         """
+        if holds_labels(dev):
+            raise ValueError(
+                "fit takes rows that hold their labels, and then dev rows. For fit(X, y) as in "
+                "scikit-learn, use coregate.PromptEstimator."
+            )
         settings = self.settings
         rows = self._listed(train)
         examples = self._training_examples(rows, "train")
+        if weights is not None:
+            weighed = zip(examples, checked_weights(weights, len(rows)), strict=True)
+            examples = [replace(example, weight=weight) for example, weight in weighed]
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
         dev_examples = [] if dev is None else self._training_examples(self._listed(dev), "dev")
         validation = None if dev is None else self._validation(dev_examples, len(rows))
 
         batches = self._batches(rows, examples)
         work = [[e.ids, e.label] for e in examples + dev_examples]
-        run = [settings.to_json(defaults=False), fingerprint(self.backbone), work, batches]
+        run: list[Any] = [
+            settings.to_json(defaults=False),
+            fingerprint(self.backbone),
+            work,
+            batches,
+        ]
         if versions := registry.versions(settings):
             run.append(versions)
+        if any(example.weight != 1 for example in examples):
+            run.append([example.weight for example in examples])
         key = run_key(run, self._added_parameters())
         checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds)
         self.batches = batches
@@ -294,7 +319,7 @@ class PromptClassifier:
         gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
         scores = self._within_memory(lambda net: net.scores(self._with_bar(examples), gates, shown))
         self._warn_of_cuts(examples.truncated, len(examples))
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
         by_label = scores.view(-1, len(self.labels)).double().numpy()
         return pd.DataFrame(by_label, index=index, columns=self.labels)
 
@@ -348,6 +373,22 @@ class PromptClassifier:
             self.revision = stored.revision
         self.history = stored.history
         return self
+
+    def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
+        """Upload what `save` writes to the Hugging Face hub, and return the commit's hash."""
+        return hub.upload(self.save, self.settings, repo_id, private, token=token)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        token: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Load a model from the hub or from a folder. `options` are those of `load`."""
+        return cls.load(hub.download(os.fspath(name), revision, token=token), **options)
 
     def export_peft(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""

@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,6 +46,24 @@ def lab_command(root: Path) -> list[str]:
     return [sys.executable, "-m", "jupyterlab", *options, *[str(start)] * start.is_file()]
 
 
+def predict(args: argparse.Namespace) -> None:
+    """Label a table with a saved model."""
+    from coregate import PromptClassifier, Table  # they load torch, which the others do not need
+    from coregate.allocation import tune_allocator
+    from coregate.own_data import label_table
+
+    tune_allocator()
+    warnings.formatwarning = lambda message, *_, **__: f"coregate: note: {message}\n"
+    try:
+        model = PromptClassifier.load(args.model, model=args.backbone, device=args.device)
+        columns = model.encoder.template.columns
+        table = Table(args.input, columns, encoding=args.encoding, sheet=args.sheet)
+        rows = label_table(model, table, args.output)
+    except (ValueError, OSError) as error:
+        sys.exit(f"coregate: {error}")
+    print(f"Wrote {rows:,} predictions to {args.output}")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line."""
     parser = argparse.ArgumentParser(prog="coregate")
@@ -55,10 +74,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.add_argument("--overwrite", action="store_true", help="replace files that differ")
     about = "Open the project in JupyterLab. Any further options are JupyterLab's."
     commands.add_parser("lab", help=about, description=about)
+    about = "Write a table again, with a saved model's prediction beside each row."
+    command = commands.add_parser("predict", help=about, description=about)
+    command.add_argument("model", metavar="MODEL", help="the folder of a saved model")
+    command.add_argument("input", metavar="INPUT", help="the table to label")
+    command.add_argument("output", metavar="OUTPUT", help="its ending chooses the format")
+    command.add_argument("--encoding", help="of a text file that is not Unicode, such as cp1250")
+    command.add_argument("--sheet", help="of a workbook that has several")
+    command.add_argument("--backbone", help="where the model's frozen backbone is, if it has moved")
+    command.add_argument("--device", default="auto")
     args, others = parser.parse_known_args(arguments)
     if args.command == "lab":
         os.execv(sys.executable, [*lab_command(project_root()), *others])
     parser.parse_args(arguments)  # which refuses any unknown option
+    if args.command == "predict":
+        return predict(args)
     try:
         written, kept = init(args.folder.expanduser(), overwrite=args.overwrite)
     except OSError as error:

@@ -11,6 +11,7 @@ class Example:
     kinds: list[str]  # for each id: "field", "literal", "soft", "special", or "answer" for a mask
     label: int | None  # the class index, where the row is used for training
     truncated: bool
+    weight: float = 1.0  # by which its loss counts in training
 
     def positions(self, kind: str) -> list[int]:
         """Where the ids of one kind stand."""

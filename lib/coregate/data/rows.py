@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from datasets import Dataset
+from numpy.typing import ArrayLike
 
 from coregate.readers.limits import check_length
 from coregate.readers.tables import Table
 from coregate.spelling import alike, whole_characters
 
 Row = Mapping[str, Any]
-Rows: TypeAlias = Iterable[Row] | pd.DataFrame | Dataset | str | os.PathLike[str]
+Rows: TypeAlias = Iterable[Row] | Iterable[str] | pd.DataFrame | Dataset | str | os.PathLike[str]
 
 CHUNK = 256  # the rows that prediction holds at a time
 
@@ -22,7 +24,7 @@ CHUNK = 256  # the rows that prediction holds at a time
 def source(rows: Rows, columns: Collection[str] = ()) -> Iterable[Row]:
     """`rows` as dicts that can be gone through many times, without a copy of them all.
 
-    `columns` are some that a file is known to have.
+    `columns` are some that a file is known to have. If there is just one, plain texts are rows too.
     """
     if isinstance(rows, str | os.PathLike):
         return Table(rows, columns)
@@ -36,10 +38,37 @@ def source(rows: Rows, columns: Collection[str] = ()) -> Iterable[Row]:
         listed: list[Any] = list(rows)
         if all(isinstance(row, Mapping) for row in listed):
             return listed
+        if all(isinstance(row, str) or is_missing(row) for row in listed):
+            if len(columns) == 1:
+                return [dict.fromkeys(columns, text) for text in listed]
+            if columns:
+                raise ValueError(
+                    f"Plain texts can fill one column, and the template reads {list(columns)}. "
+                    "Give a list of dicts, or a DataFrame."
+                )
     raise ValueError(
         "rows must be a list of dicts, a DataFrame, a datasets.Dataset or the path of a table. "
         "Put a single row in a list; for some rows of a Dataset, use its select method."
     )
+
+
+def is_missing(value: Any) -> bool:
+    """Whether `value` is None, NaN or one of pandas' marks for a gap."""
+    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
+
+
+def holds_labels(rows: Any) -> bool:
+    """Whether this is a plain sequence of values, such as scikit-learn's `y`, and not rows."""
+    is_sequence = isinstance(rows, list | tuple | np.ndarray | pd.Series)
+    return is_sequence and len(rows) > 0 and all(map(pd.api.types.is_scalar, rows))
+
+
+def checked_weights(weights: ArrayLike, rows: int) -> list[float]:
+    """One finite weight of at least zero for each row."""
+    found = np.asarray(weights, float)
+    if found.shape != (rows,) or not (np.isfinite(found).all() and found.min() >= 0 < found.max()):
+        raise ValueError(f"weights must be {rows} finite numbers, none negative and not all zero.")
+    return found.tolist()
 
 
 def as_rows(rows: Rows, columns: Collection[str] = ()) -> list[Row]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from coregate.data.example import Example
-from coregate.engine.packing import Batch, LossTerm, TokenSequence, in_groups
+from coregate.engine.packing import Batch, LossTerm, TokenSequence, in_groups, weighted
 from coregate.models.losses import Criterion, core_loss, cross_entropy, routes
 
 
@@ -29,7 +29,7 @@ class CausalHead:
 
         def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             logits = self.backbone.get_output_embeddings()(hidden)[batch.read_index]  # (A, V)
-            return core_loss(logits, batch.targets, len(examples), self.criterion)
+            return core_loss(logits, batch.targets, len(examples), weighted(self.criterion, batch))
 
         def gradient_alone(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             value = loss(hidden, batch, prompt)

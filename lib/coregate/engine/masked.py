@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from coregate.data.example import Example
-from coregate.engine.packing import Batch, LossTerm, TokenSequence
+from coregate.engine.packing import Batch, LossTerm, TokenSequence, weighted
 from coregate.models.losses import Criterion, cross_entropy, fluency_loss, masked_loss
 
 
@@ -41,7 +41,9 @@ class MaskedHead:
 
         def classification(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
             logits = self.scores(hidden, batch, prompt)
-            return masked_loss(logits, _labels(batch), len(examples), self.criterion)
+            return masked_loss(
+                logits, _labels(batch), len(examples), weighted(self.criterion, batch)
+            )
 
         yield LossTerm([self.scoring_sequence(example) for example in examples], classification)
         if self.dart and self.dart.weight and self.dart.masking:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from coregate.data.example import Example
 from coregate.engine.attention import Layout
-from coregate.models.losses import Route
+from coregate.models.losses import Criterion, Route
 
 
 @dataclass
@@ -97,6 +97,15 @@ class Batch:
     targets: Tensor  # (A,) its id
     answer_index: Tensor  # (A,) the answer that it belongs to
     answers: int
+
+
+def weighted(criterion: Criterion, batch: Batch) -> Criterion:
+    """`criterion`, with the loss of each answer's tokens multiplied by its example's weight."""
+    weights = [example.weight for _, example in batch.examples]
+    if set(weights) == {1}:
+        return criterion
+    by_token = torch.tensor(weights, device=batch.ids.device)[batch.answer_index]
+    return lambda logits, targets: by_token * criterion(logits, targets)
 
 
 class LossTerm(NamedTuple):

@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from coregate import registry
+from coregate.export import card
 from coregate.files import check_writable, fsync, replacing, sha256
 from coregate.models.backbone import fingerprint
 from coregate.quiet import quiet_loading
@@ -129,6 +130,7 @@ def write(
     for other in folder.iterdir():
         if other != weights and _WEIGHTS.fullmatch(other.name):
             shutil.rmtree(other, ignore_errors=True)
+    card.write(folder, settings, trained, registered)
 
 
 def read(folder: Path) -> SavedModel:

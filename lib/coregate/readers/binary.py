@@ -18,6 +18,12 @@ from coregate.readers import grid, limits
 from coregate.readers.text import chunks
 
 
+class Typed(str):
+    """A workbook's number, date or truth value as text, which remembers what it was."""
+
+    value: Any
+
+
 def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
     """The rows, with the types that the file gives them."""
     with _seekable(path) as file, pyarrow.parquet.ParquetFile(file) as table:
@@ -65,7 +71,13 @@ def _rows(sheet: Any) -> Iterator[Any]:
 
 def _result(shown: Any, typed: Any) -> str:
     """A formula that was never calculated is a text that began with "="."""
-    return _text(typed if shown.value is None and shown.data_type != "str" else shown)
+    cell = typed if shown.value is None and shown.data_type != "str" else shown
+    text = _text(cell)
+    if isinstance(cell.value, str | None) or re.match(r"-?0\d+$", text):  # 01 is a code
+        return text
+    remembering = Typed(text)
+    remembering.value = cell.value
+    return remembering
 
 
 def _text(cell: Any) -> str:

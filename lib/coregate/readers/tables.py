@@ -4,7 +4,7 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -71,10 +71,19 @@ class Table:
                 )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._checked(str)
+
+    def typed(self) -> Iterator[dict[str, Any]]:
+        """The same rows, with a workbook's numbers and dates as such and not as text."""
+        return self._checked(lambda cell: cell.value)
+
+    def _checked(self, convert: Callable[[binary.Typed], Any]) -> Iterator[dict[str, Any]]:
         with self._naming_the_file():
             for number, row in enumerate(self._rows()):
                 for column, value in row.items():
-                    if isinstance(value, str):
+                    if isinstance(value, binary.Typed):
+                        row[column] = convert(value)
+                    elif isinstance(value, str):
                         limits.check_length(len(value), f"row {number}'s {column!r}")
                         row[column] = whole_characters(value)
                 yield row
