@@ -13,7 +13,7 @@ FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),notebooks/speed.ipynb),$
 # Processes for make test, each with one thread and about 3 GB.
 WORKERS ?= 2
 
-.PHONY: figures test test-slurm setup lab notebooks benchmark
+.PHONY: figures test test-full test-slurm setup lab notebooks study benchmark
 
 figures: $(READY)
 	mkdir -p figures/executed/$(PROFILE)
@@ -26,7 +26,11 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup $(ARGS)
+
+# The same, and also every notebook's quick profile under papermill, on the pretrained models.
+test-full: ARGS += -m "not slow and not slurm"
+test-full: test
 
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(READY)
@@ -35,12 +39,21 @@ test-slurm: $(READY)
 setup: $(READY)
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/coregate lab $(ARGS)
 
-# Refreshes the stored outputs that nbval compares with.
+# Refreshes what is tracked: the notebooks' stored outputs, figures/published and the README's findings.
 notebooks: $(READY)
-	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
-		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+	$(BIN)/python tools/publish.py --workers $(WORKERS) $(ARGS)
+
+# Trains the runs of docs/study.md that are not recorded yet, and then the measurements on them.
+study: $(READY)
+	$(BIN)/python -m coregate.experiments --workers $(WORKERS) $(ARGS)
+ifeq ($(ARGS),)
+	set -e; for job in "figure3_few_shot 12" "appendix_a_objective 1"; do set -- $$job; \
+		$(BIN)/papermill notebooks/$$1.ipynb out.ipynb --log-output --no-progress-bar \
+			-p tasks sst2 -p seeds $$2 -p executor local -p workers $(WORKERS); \
+	done
+endif
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

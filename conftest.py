@@ -1,6 +1,6 @@
 """What nbval's pass over a notebook gains: one worker, no benchmarks, and a check of its tables."""
 
-import io
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -9,30 +9,29 @@ import pandas as pd
 import pytest
 
 NOTEBOOKS = Path(__file__).resolve().parent / "notebooks"
-FIGURES = NOTEBOOKS.parent / "figures" / "cpu"
+WRITTEN, PUBLISHED = (NOTEBOOKS.parent / "figures" / name for name in ("cpu", "published"))
+# Their scores are freshly trained, and so differ a little between processors.
+FRESH = {"00_start_here", "extending", "your_data"}
 
 
 class CommittedTables(pytest.Item):
-    """Follows a notebook's last cell: compares the tables it wrote, then puts its files back."""
+    """Follows a notebook's last cell, and compares the tables it wrote with the tracked ones."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.committed = {path: path.read_bytes() for path in FIGURES.glob(f"{self.path.stem}*")}
-        self.written = {path: path.stat().st_mtime_ns for path in self.committed}
+        self.collected = time.time()
 
     def runtest(self) -> None:
-        tables = [path for path in self.committed if path.suffix == ".csv"]
+        tables = list(PUBLISHED.glob(f"{self.path.stem}*.csv"))
         assert tables, "the notebook has no committed table"
         for path in tables:
-            assert path.stat().st_mtime_ns != self.written[path], f"{path.name} was not rebuilt"
-            # Its scores are freshly trained, and a test of its own holds them within a tolerance.
-            if self.path.stem != "your_data":
-                committed = pd.read_csv(io.BytesIO(self.committed[path]))
-                pd.testing.assert_frame_equal(pd.read_csv(path), committed, atol=1e-3)
-
-    def teardown(self) -> None:
-        for path, content in self.committed.items():
-            path.write_bytes(content)
+            written = WRITTEN / path.name
+            assert written.stat().st_mtime > self.collected, f"{path.name} was not rebuilt"
+            found, committed = pd.read_csv(written), pd.read_csv(path)
+            if self.path.stem in FRESH:
+                assert (found.shape, list(found)) == (committed.shape, list(committed))
+            else:
+                pd.testing.assert_frame_equal(found, committed, atol=1e-3)
 
 
 def _is_notebook(node: pytest.Item | pytest.Collector) -> bool:

@@ -1,6 +1,7 @@
 """Tiny random backbones, built offline, and a few rows to run them on."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import (
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
+    AutoTokenizer,
     BertConfig,
     GPT2Config,
     GPTJConfig,
@@ -19,9 +21,13 @@ from transformers import (
 )
 
 from coregate import PromptClassifier, load_task
+from coregate.experiments import cost, sizes
+from coregate.models import backbone
 from coregate.paths import find_folder
+from coregate.runs import run
 from support import CLOZES, MASKED, TEMPLATES, WORDS
 
+real_tokenizer = cache(AutoTokenizer.from_pretrained)  # loading one takes longer than a tiny run
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -95,12 +101,12 @@ def masked_models(tmp_path_factory, bpe, corpus):
         vocab_size=600, special_tokens=["[PAD]", "[UNK]"], show_progress=False
     )
     pieces.train_from_iterator([*corpus, "* ? , <>{}"], trainer)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
-    sizes |= {"num_attention_heads": 4, "vocab_size": 610, "initializer_range": 0.2}
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    shape |= {"num_attention_heads": 4, "vocab_size": 610, "initializer_range": 0.2}
     folders = {}
     for name, config, tokenizer, unknown in [
-        ("roberta", RobertaConfig(max_position_embeddings=258, **sizes), bpe, None),
-        ("bert", BertConfig(max_position_embeddings=256, **sizes), pieces, "[UNK]"),
+        ("roberta", RobertaConfig(max_position_embeddings=258, **shape), bpe, None),
+        ("bert", BertConfig(max_position_embeddings=256, **shape), pieces, "[UNK]"),
     ]:
         torch.manual_seed(0)
         folders[name] = tmp_path_factory.mktemp(name)
@@ -110,6 +116,50 @@ def masked_models(tmp_path_factory, bpe, corpus):
         fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token=unknown, **special)
         fast.save_pretrained(folders[name])
     return folders
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """For each of the quick profile's models: a tiny random one with a real tokenizer."""
+    small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    gpt2, roberta = "distilbert/distilgpt2", "distilbert/distilroberta-base"
+    wide = small | {"intermediate_size": 64}
+    kinds = {
+        gpt2: (AutoModelForCausalLM, GPT2Config(**small), gpt2),
+        roberta: (
+            AutoModelForMaskedLM,
+            RobertaConfig(max_position_embeddings=514, **wide),
+            roberta,
+        ),
+        "HuggingFaceTB/SmolLM2-135M-Instruct": (
+            AutoModelForCausalLM,
+            LlamaConfig(vocab_size=50257, **wide),
+            gpt2,
+        ),
+    }
+    folders = {}
+    for name, (auto, config, tokenizer) in kinds.items():
+        torch.manual_seed(0)
+        folders[name] = str(tmp_path_factory.mktemp("stand-in"))
+        auto.from_config(config).save_pretrained(folders[name])
+        AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folders[name])
+    return folders
+
+
+@pytest.fixture
+def on_tiny_models(stand_ins, monkeypatch):
+    """In this process, those models' names load their stand-ins."""
+    load = backbone._load
+
+    def stand_in(auto, name, **options):
+        if auto is AutoTokenizer and name in stand_ins:
+            return real_tokenizer(stand_ins[name])
+        return load(auto, stand_ins.get(name, name), **options)
+
+    monkeypatch.setattr(backbone, "_load", stand_in)
+    yield
+    for cached in (run._inspect, sizes._inspect, sizes._count, cost._block_weights):
+        cached.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -1,15 +1,26 @@
 """Values and small helpers that several test files share."""
 
 import gzip
+import io
 import json
+import re
 import subprocess
 import sys
+import warnings
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
+import pandas as pd
 import torch
 
+from coregate import Settings
+from coregate.metrics import classification_metrics
+from coregate.runs import Record
+
 ROOT = Path(__file__).resolve().parents[1]
+PUBLISHED = ROOT / "figures" / "published"
 ARCHITECTURES = ["gpt2", "gptj", "llama"]
 PROMPTS = ["softprompt", "p-tuning", "prefix"]
 
@@ -56,12 +67,74 @@ def relative_error(found, expected):
     return ((found - expected).norm() / expected.norm()).item()
 
 
+def record(seed, predictions, fingerprint="a", labels=(0, 1, 1, 2), name="toy", **settings):
+    """A made-up run, for the statistics."""
+    config = {"settings": Settings("model", _SOFT, WORDS, seed=seed, **settings).to_json()}
+    metrics = classification_metrics(predictions, list(labels), 1 + max(labels))
+    data = {"name": name, "fingerprint": fingerprint}
+    return Record(1, "run", config, metrics, data, {}, predictions, list(labels))
+
+
 def write_cb(root, rows, splits=("train", "validation")):
     (root / "cb").mkdir(parents=True)
     for split in splits:
         with gzip.open(root / "cb" / f"{split}.jsonl.gz", "wt") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
     return root
+
+
+def pages(root):
+    return sorted([root / "README.md", *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")])
+
+
+def prose(page):
+    """The page's Markdown, a notebook's outputs included, without its blocks of code."""
+    if page.suffix == ".md":
+        parts = [page.read_text()]
+    else:
+        cells = nbformat.read(page, 4).cells
+        outputs = [output for cell in cells for output in cell.get("outputs", [])]
+        parts = [cell.source for cell in cells if cell.cell_type == "markdown"]
+        parts += [output.get("data", {}).get("text/markdown", "") for output in outputs]
+    return re.sub(r"(?s)```.*?```", "", "\n".join(parts))
+
+
+def links(page):
+    """The file and the heading of each link that stays within the project."""
+    return re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page))
+
+
+def code_cells(notebook):
+    return [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
+
+
+def in_process(notebook, folder, *, edit=lambda cell, namespace: None, **parameters):
+    """Like `execute`, without starting a kernel. It leaves out the cells tagged "live", which show
+    what a pretrained model does and which nbval runs. `edit` is called before each cell."""
+    parameters = {"runs_dir": "runs", "figures_dir": "figures", "data_dir": "absent"} | parameters
+    injected = "# Parameters\n" + "\n".join(f"{name} = None" for name in parameters)
+    defaults, *cells = code_cells(notebook)
+    namespace, printed, errors = {"__name__": "__main__", "In": [injected]}, io.StringIO(), []
+    # What a notebook sets for itself must not outlast it.
+    options = ["display.width", "display.max_colwidth", "display.html.use_mathjax"]
+    kept = pd.option_context({option: pd.get_option(option) for option in options})
+    formatwarning = warnings.formatwarning
+    plt.switch_backend("agg")
+    with chdir(folder), redirect_stdout(printed), kept, plt.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
+        exec(defaults.source, namespace)
+        namespace |= parameters
+        try:
+            for cell in cells:
+                if "live" not in cell.metadata.get("tags", ()):
+                    edit(cell, namespace)
+                    exec(cell.source, namespace)
+        except ValueError as error:
+            errors.append(f"ValueError: {error}")
+        finally:
+            warnings.formatwarning = formatwarning
+            plt.close("all")
+    return printed.getvalue(), errors
 
 
 def papermill_command(notebook, **parameters):

@@ -56,9 +56,8 @@ def test_a_wheel_lays_out_notebooks_that_run_outside_any_checkout(tmp_path):
         assert ours == theirs
 
     run("papermill", "mine/notebooks/table1_main.ipynb", "out.ipynb")  # from outside that folder
-    rebuilt, committed = (
-        pd.read_csv(f / "figures/cpu/table1_main.csv") for f in (tmp_path, shipped())
-    )
+    rebuilt = pd.read_csv(tmp_path / "figures/cpu/table1_main.csv")
+    committed = pd.read_csv(tmp_path / "mine/figures/published/table1_main.csv")
     pd.testing.assert_frame_equal(rebuilt, committed, atol=1e-3)
 
 

@@ -1,25 +1,11 @@
-"""Every link between the README, the manual and the notebooks leads somewhere."""
+"""Links between the README, the manual and the notebooks lead somewhere, and findings agree."""
 
 import re
+import runpy
 
-import nbformat
 import pytest
 
-from support import ROOT
-
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")])
-
-
-def prose(page):
-    """The page's Markdown, a notebook's outputs included, without its blocks of code."""
-    if page.suffix == ".md":
-        parts = [page.read_text()]
-    else:
-        cells = nbformat.read(page, 4).cells
-        outputs = [output for cell in cells for output in cell.get("outputs", [])]
-        parts = [cell.source for cell in cells if cell.cell_type == "markdown"]
-        parts += [output.get("data", {}).get("text/markdown", "") for output in outputs]
-    return re.sub(r"(?s)```.*?```", "", "\n".join(parts))
+from support import ROOT, links, pages, prose
 
 
 def anchors(page):
@@ -27,9 +13,23 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages(ROOT), ids=lambda page: page.name)
 def test_links_reach_their_file_and_heading(page):
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+    for name, anchor in links(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor.lower() in anchors(target), f"{name}#{anchor}"
+
+
+@pytest.mark.parametrize("index", ["README.md", "notebooks/00_start_here.ipynb"])
+def test_an_index_names_every_notebook(index):
+    linked = {name.rpartition("/")[2] for name, _ in links(ROOT / index)} | {"00_start_here.ipynb"}
+    assert {path.name for path in ROOT.glob("notebooks/*.ipynb")} <= linked
+
+
+def test_the_readme_s_findings_are_the_notebooks():
+    with_findings = runpy.run_path(str(ROOT / "tools" / "publish.py"))["with_findings"]
+    readme = (ROOT / "README.md").read_text()
+    assert with_findings(readme) == readme
+    altered = re.sub(r"(table1_main.ipynb\) \|[^|]*\|).*", r"\1 CoRe wins. |", readme)
+    assert altered != readme == with_findings(altered)

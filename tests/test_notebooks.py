@@ -1,10 +1,15 @@
-"""Each notebook under papermill, and the means by which nbval can fail."""
+"""Each notebook in the quick profile, and the means by which nbval can fail.
+
+`make test` runs the quick grids in this process on tiny models, and a few under papermill.
+`make test-full` also runs them all under papermill on the pretrained ones.
+"""
 
 import json
 import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import nbformat
 import numpy as np
@@ -15,7 +20,7 @@ import pytest
 from coregate import PromptClassifier, read_table
 from coregate.experiments.experiment import COMMON, EXECUTION
 from coregate.runs import RunStore
-from support import ROOT, execute
+from support import PUBLISHED, ROOT, code_cells, execute, in_process
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 YOUR_DATA = ROOT / "notebooks" / "your_data.ipynb"
@@ -39,27 +44,47 @@ GRIDS = {
     "beyond_gate_controls": 4,
     "beyond_rope_prefix": 4,
     "beyond_core_with_gate": 4,
+    "beyond_core_controls": 4,
+    "extending": 10,
     "scorecard": 6,
 }
 WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets"}
-WITHOUT_RUNS |= {"speed", "your_data"}
+WITHOUT_RUNS |= {"speed", "your_data", "00_start_here"}
 # These send functions of their own to the workers.
-ON_WORKERS = {"table4_similarity", "figure3_few_shot", "igate_table5_datasets"}
+ON_WORKERS = {"table4_similarity", "figure3_few_shot", "igate_table5_datasets", "extending"}
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
 
 @each_notebook
-def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
+def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path, on_tiny_models):
+    options = {"profile": "quick", "retrain": "false", "executor": "inline"}
+    if notebook.stem == "speed":  # each arm of each part starts a process, with a real model
+        options["parts"] = "few-shot"
+    check_quick(notebook, tmp_path, *in_process(notebook, tmp_path, **options))
+
+
+@pytest.mark.parametrize(
+    "notebook",
+    [
+        pytest.param(n, id=n.stem, marks=[] if n.stem == "figure3_few_shot" else [pytest.mark.full])
+        for n in NOTEBOOKS
+    ],
+)
+def test_quick_does_so_under_papermill_with_pretrained_models(notebook, tmp_path):
     executor = "local" if notebook.stem in ON_WORKERS else "inline"
     options = {"profile": "quick", "retrain": "false", "executor": executor}
-    printed, errors = execute(notebook, tmp_path, **options)
+    check_quick(notebook, tmp_path, *execute(notebook, tmp_path, **options))
+
+
+def check_quick(notebook, tmp_path, printed, errors):
     assert not errors
     stem = tmp_path / "figures" / "quick" / notebook.stem
     assert stem.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     assert stem.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     table = pd.read_csv(stem.with_suffix(".csv"))
     assert len(table)
+    assert "\\toprule" in stem.with_suffix(".tex").read_text()
     if notebook.stem in WITHOUT_RUNS:
         return
 
@@ -68,15 +93,47 @@ def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path):
     assert len(runs) == GRIDS[notebook.stem]
     assert f"0 recorded, {len(runs)} to run" in printed
     assert "the scores mean nothing more" in printed
-    if "method" in table:
-        table = table[~table["method"].str.contains("Majority|best")]
     if "accuracy" in table:
         recorded = np.mean([run.metrics["accuracy"] for run in runs])
         assert table["accuracy"].mean() == pytest.approx(recorded, abs=1e-3)
 
 
+CORE = [name for name in GRIDS if not re.search("igate|gate_controls|scorecard", name)]
+
+
 @pytest.mark.parametrize(
-    "notebook", [n for n in NOTEBOOKS if n != YOUR_DATA], ids=lambda path: path.stem
+    ("name", "task"),
+    [(name, "sst2") for name in CORE]
+    + [("figure3_few_shot", "ag_news"), ("table6_learning_rates", "snli@9999")],
+)
+def test_every_core_notebook_takes_the_drawn_tasks(
+    name, task, tmp_path, on_tiny_models, benchmarks
+):
+    options = {"profile": "quick", "tasks": task, "seeds": 1, "executor": "inline"}
+    options |= {"data_dir": benchmarks}
+    assert not in_process(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, **options)[1]
+    runs = [record for record in RunStore(tmp_path / "runs") if record.kind == "run"]
+    assert runs and all(run.draw.seed == run.settings.seed for run in runs)
+
+
+def test_a_notebook_takes_one_more_arm_and_a_user_s_task(tmp_path, on_tiny_models, sample):
+    def add_an_arm(cell, namespace):
+        if cell.id == "runs":
+            grid = namespace["grid"]
+            grid += [replace(r, settings=replace(r.settings, gate="trained")) for r in grid[2:]]
+
+    options = {"profile": "quick", "tasks": [replace(sample, name="mine")], "prompts": "p-tuning"}
+    notebook = ROOT / "notebooks" / "table1_main.ipynb"
+    assert not in_process(notebook, tmp_path, edit=add_an_arm, **options)[1]
+    table = pd.read_csv(tmp_path / "figures" / "quick" / "table1_main.csv")
+    assert list(table["arm"]) == ["baseline", "CoRe, s = 2", "CoRe, s = 2, gate=trained"]
+    assert set(table["task"]) == {"mine"} and table["gain"][1:].notna().all()
+
+
+@pytest.mark.parametrize(
+    "notebook",
+    [n for n in NOTEBOOKS if n.stem not in ("your_data", "extending")],
+    ids=lambda path: path.stem,
 )
 def test_the_default_trains_nothing(notebook):
     """nbval compares these stored outputs with a fresh execution's."""
@@ -88,10 +145,10 @@ def test_the_default_trains_nothing(notebook):
 
 
 def test_your_data_learns_its_sample_as_stored(tmp_path):
-    assert not execute(YOUR_DATA, tmp_path, seeds="1")[1]
+    assert not in_process(YOUR_DATA, tmp_path, seeds="1")[1]
     found, stored = (
-        pd.read_csv(root / "figures/cpu/your_data.csv", index_col="arm")
-        for root in (tmp_path, ROOT)
+        pd.read_csv(folder / "your_data.csv", index_col="arm")
+        for folder in (tmp_path / "figures" / "cpu", PUBLISHED)
     )
     for arm in ("P-tuning", "CoRe"):
         first_seed = json.loads(stored.loc[arm, "test_accuracy_by_seed"])[0]
@@ -137,21 +194,21 @@ def test_your_data_takes_a_users_files_and_keeps_their_text_as_text(tmp_path):
 
 def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
     (tmp_path / "new.csv").write_text("subject\nhello\n")
-    printed, (error,) = execute(YOUR_DATA, tmp_path, profile="quick", predict_file="new.csv")
+    printed, (error,) = in_process(YOUR_DATA, tmp_path, profile="quick", predict_file="new.csv")
     assert re.match("ValueError: .*has no column 'message'", error)
     assert "runs of" not in printed
 
 
 @pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
 def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
-    printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
+    printed, (error,) = in_process(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
     assert re.search(r"\d+ runs to train.* GPU hours", printed)
     assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
 
 
 def test_speed_records_nothing_under_another_machine_s_name(tmp_path, benchmarks):
     options = {"parts": "few-shot", "data_dir": str(benchmarks)}
-    _, (error,) = execute(ROOT / "notebooks" / "speed.ipynb", tmp_path, **options)
+    _, (error,) = in_process(ROOT / "notebooks" / "speed.ipynb", tmp_path, **options)
     assert "Set here=True" in error
     assert not list(RunStore(tmp_path / "runs"))
 
@@ -166,7 +223,8 @@ def test_speed_records_nothing_under_another_machine_s_name(tmp_path, benchmarks
     ids=["parameter", "task"],
 )
 def test_a_typo_stops_the_notebook_in_its_setup(name, tmp_path, parameters, message):
-    printed, (error,) = execute(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, **parameters)
+    run = execute if (name, *parameters) == ("table1_main", "profle") else in_process
+    printed, (error,) = run(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, **parameters)
     assert re.match(f"ValueError: {message}", error)
     assert not printed
 
@@ -190,15 +248,38 @@ def test_nbval_has_every_stored_output_to_compare(notebook):
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     exempt = [cell.id for cell in cells if "nbval" in str(cell.metadata) + cell.source.lower()]
     # These show freshly trained scores, which the test of its default compares within a tolerance.
-    assert exempt == (["train", "compare", "best", "conclusion"] if notebook == YOUR_DATA else [])
+    fresh = {"your_data": ["train", "compare", "best", "conclusion"], "extending": ["runs"]}
+    assert exempt == fresh.get(notebook.stem, [])
+
+
+@each_notebook
+def test_no_stored_output_is_an_error_a_warning_or_a_progress_bar(notebook):
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+
+
+def test_nbval_leaves_out_a_figure_s_size_at_any_resolution():
+    (pattern,) = re.findall(r"regex: (.*)", (ROOT / "tests" / "nbval.cfg").read_text())
+    for size in ("1000x640", "720x460.8", "662.4x288"):
+        assert re.sub(pattern, "", f"<Figure size {size} with 2 Axes>") == " with 2 Axes>"
+
+
+def test_git_ignores_all_that_a_notebook_writes():
+    written = ["cpu/table1_main.csv", "paper/scorecard.png", "your_data/a/model/coregate.json"]
+    paths = [f"figures/{name}" for name in (*written, "published/a.csv", "runs/cb-a.json")]
+    ignored = subprocess.run(["git", "check-ignore", *paths], cwd=ROOT, capture_output=True)
+    if ignored.returncode > 1:
+        pytest.skip("needs a git checkout")
+    assert ignored.stdout.decode().split() == paths[:3]
 
 
 def test_nbval_fails_when_a_stored_score_is_altered(tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / "table1_main.ipynb", 4)
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    notebook = nbformat.read(ROOT / "notebooks" / "igate_table4_ablation.ipynb", 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    code = [cell for cell in cells if "live" not in cell.metadata.get("tags", ())]
     altered = [cell.id for cell in code].index("accuracy")
     data = code[altered].outputs[0].data
-    score = re.search(r"\d+\.\d\d(?= \[)", data["text/plain"]).group()
+    score = re.search(r"\d+\.\d\d", data["text/plain"]).group()
     for form in data:
         data[form] = data[form].replace(score, f"{float(score) + 0.01:.2f}", 1)
     notebook.cells = code[: altered + 1]

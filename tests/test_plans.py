@@ -4,13 +4,11 @@ The expected values are written out from the papers, not read from the library's
 """
 
 import json
-import warnings
 
-import nbformat
 import pandas as pd
 import pytest
 
-from support import ROOT, execute
+from support import ROOT, execute, in_process
 
 XL, GPTJ = "openai-community/gpt2-xl", "EleutherAI/gpt-j-6b"
 TASKS = {"cb", "rte", "wsc", "wic", "copa", "boolq", "multirc"}
@@ -71,21 +69,13 @@ def plan(tmp_path, monkeypatch):
         monkeypatch.setattr("transformers.PreTrainedModel.from_pretrained", refuse)
         given = {"profile": "paper", "runs_dir": tmp_path / "runs"} | given
         given |= {"dry_run": True, "figures_dir": tmp_path}
-        cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells
-        parameters, *rest = (cell.source for cell in cells if cell.cell_type == "code")
-        namespace = {"__name__": "__main__"}
-        exec(parameters, namespace)
         with pytest.raises(SystemExit, match=r"^0$"):
-            exec("\n".join(rest), namespace | given)
+            in_process(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, **given)
         listing = tmp_path / given["profile"] / f"{name}_plan.csv"
         assert [path for path in tmp_path.rglob("*.*") if path != listing] == []
         return pd.read_csv(listing) if listing.exists() else None
 
-    # What some notebooks set for themselves must not outlast the test.
-    monkeypatch.setattr("warnings.formatwarning", warnings.formatwarning)
-    options = ["display.width", "display.max_colwidth", "display.html.use_mathjax"]
-    with pd.option_context({option: pd.get_option(option) for option in options}):
-        yield make
+    return make
 
 
 @pytest.mark.parametrize("name", CORE)
@@ -134,7 +124,7 @@ def test_a_paper_grid_of_igate_is_the_paper_s(plan, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["figure1_method", "igate_figure1_method", "your_data", "scorecard"]
+    "name", ["figure1_method", "igate_figure1_method", "00_start_here", "your_data", "scorecard"]
 )
 def test_a_notebook_without_runs_stops_too(plan, name):
     assert plan(name) is None
@@ -168,6 +158,15 @@ def test_only_what_is_missing_has_a_cost_and_it_is_near_the_recorded_one(plan):
 )
 def test_a_part_of_an_uneven_cpu_grid_needs_no_training(plan, name, given):
     assert plan(name, profile="cpu", runs_dir=None, **given)["recorded"].all()
+
+
+def test_a_dry_run_shows_its_arms_and_seeds(plan, monkeypatch):
+    shown = []
+    monkeypatch.setattr("coregate.experiments.plan.display", shown.append)
+    plan("beyond_core_controls", profile="cpu", seeds=12)
+    (table,) = shown
+    assert list(table["seeds"]) == ["0 to 11"] * 4
+    assert table.index[1][-1] == "sequence_size=2, context=none"
 
 
 def test_under_papermill_a_dry_run_succeeds_with_no_hub_and_no_data(tmp_path, monkeypatch):

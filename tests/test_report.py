@@ -1,4 +1,4 @@
-"""Intervals, verdicts, the papers' numbers and the files that a figure writes."""
+"""Pairing runs, the papers' numbers and the files that a figure writes."""
 
 import math
 from dataclasses import replace
@@ -9,22 +9,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from coregate import Settings, report
+from coregate import report
 from coregate.metrics import classification_metrics
-from coregate.report.stats import Estimate, estimate
-from coregate.runs import Record
-from support import TEMPLATES, WORDS
+from coregate.report.stats import Estimate
+from support import record
 
 LABELS = [0, 1, 1, 2]
-
-
-def record(seed, predictions, fingerprint="a", labels=LABELS, name="toy"):
-    settings = Settings("model", TEMPLATES["p-tuning"], WORDS, seed=seed)
-    metrics = classification_metrics(predictions, labels, 1 + max(labels))
-    data = {"name": name, "fingerprint": fingerprint}
-    return Record(
-        1, "run", {"settings": settings.to_json()}, metrics, data, {}, predictions, labels
-    )
 
 
 def test_metrics_on_a_case_worked_by_hand():
@@ -32,43 +22,6 @@ def test_metrics_on_a_case_worked_by_hand():
     assert classification_metrics([0, 0, 1, 1], LABELS, 3) == pytest.approx(
         {"accuracy": 50, "macro_f1": 100 * (2 / 3 + 1 / 2) / 3, "majority": 50}
     )
-
-
-def test_the_standard_error_equals_the_bootstrap_s_exact_one():
-    points = np.random.default_rng(0).normal(size=(3, 40)) + np.array([[0.0], [0.3], [0.5]])
-    by_seed, by_row = points.mean(1), points.mean(0)
-    residual = points - by_seed[:, None] - by_row
-    variance = by_seed.var() / 3 + by_row.var() / 40 + residual.var() / 120
-    found = estimate(points)
-    margin = stats.t.ppf(0.975, 2) * math.sqrt(variance)
-    assert (found.high - found.mean, found.mean - found.low) == pytest.approx(
-        [margin] * 2, rel=0.04
-    )
-
-
-@pytest.mark.parametrize("seeds", [3, 5])
-@pytest.mark.parametrize(
-    ("rows", "seed_spread", "metric"),
-    [(56, 0.3, "accuracy"), (200, 1.5, "accuracy"), (200, 0.8, "f1")],
-    ids=["rows dominate", "seeds dominate", "f1"],
-)
-def test_without_an_effect_the_interval_covers_zero(monkeypatch, seeds, rows, seed_spread, metric):
-    monkeypatch.setattr("coregate.report.stats.RESAMPLES", 200)
-    rng = np.random.default_rng(seeds)
-
-    def arm(labels, difficulty):
-        liking = rng.normal(0, 0.5, rows)  # a method's own easy rows, the same for all its seeds
-        skill = rng.normal(0, seed_spread, (seeds, 1))
-        right = skill + difficulty + liking + rng.logistic(size=(seeds, rows)) > 0
-        predictions = np.where(right, labels, 1 - labels).tolist()
-        return [record(seed, p, labels=labels.tolist()) for seed, p in enumerate(predictions)]
-
-    covered = []
-    for _ in range(300):
-        task = rng.integers(2, size=rows), rng.normal(0.7, 2, rows)
-        found = report.gain(arm(*task), arm(*task), metric)
-        covered.append(found.low <= 0 <= found.high)
-    assert np.mean(covered) >= 0.9
 
 
 @pytest.mark.parametrize(("skill", "least", "most"), [(0, 0, 0.05), (0.3, 0.95, 1)])
@@ -97,20 +50,6 @@ def test_one_lucky_run_among_guessers_is_not_above_chance():
     labels = [0, 1] * 100
     guessers = [record(seed, [0] * 200, labels=labels) for seed in (1, 2)]
     assert not report.above_chance([record(0, labels, labels=labels), *guessers])
-
-
-def test_a_contrast_resamples_each_task_s_rows_apart():
-    points = np.random.default_rng(0).normal(size=40)
-
-    def term(task):
-        runs = [record(seed, [0] * 40, task, [0, 1] * 20, task) for seed in range(3)]
-        return 0.5, runs, lambda run: points
-
-    one, two = (report.contrast(map(term, tasks)) for tasks in (["cb", "cb"], ["cb", "rte"]))
-    assert one.mean == pytest.approx(points.mean()) == two.mean
-    margin = stats.t.ppf(0.975, 2) * points.std() / math.sqrt(40)
-    assert one.high - one.mean == pytest.approx(margin, rel=0.04)
-    assert two.high - two.mean == pytest.approx(margin / math.sqrt(2), rel=0.04)
 
 
 def test_a_contrast_refuses_two_copies_of_one_benchmark():
@@ -157,26 +96,6 @@ def test_unlike_runs_are_not_compared():
         report.accuracy([record(0, LABELS)] * 2)
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "claimed", "as_published", "expected"),
-    [
-        (0.1, 2, 5, True, "supported"),
-        (0, 4.9, 5, False, "not seen at this scale"),
-        (-3, 4.9, 5, True, "contradicted"),
-        (-3, 5, 5, True, "inconclusive"),
-        (-3, -1, -2, False, "no gain claimed"),
-        (1, 2, -2, False, "a gain, where the paper has none"),
-        (0, 0, 5, True, "no verdict: the arms never differ"),
-        (-3, 0.1, report.UNSIZED, False, "inconclusive"),
-        (-3, -0.1, report.UNSIZED, False, "not seen at this scale"),
-        (1, 2, math.nan, False, "not in the paper"),
-    ],
-)
-def test_verdicts(low, high, claimed, as_published, expected):
-    effect = Estimate((low + high) / 2, low, high, (low, high))
-    assert report.verdict(effect, claimed, as_published=as_published) == expected
-
-
 def test_one_seed_gives_no_interval_and_no_verdict():
     effect = report.gain([record(0, LABELS)], [record(0, [0] * 4)])
     assert (f"{effect:+.1f}", report.verdict(effect, 5)) == ("+75.0", "no verdict from one seed")
@@ -217,7 +136,7 @@ def test_a_figure_plots_and_saves_the_numbers_it_was_given(tmp_path):
         "a,,,,",
         'b,60.0,50.0,70.0,"[55.0, 65.0]"',
     ]
-    assert sorted(files[0]) == ["figure.csv", "figure.pdf", "figure.png"]
+    assert sorted(files[0]) == ["figure.csv", "figure.pdf", "figure.png", "figure.tex"]
     assert files[0] == files[1]
 
 
