@@ -52,6 +52,7 @@ WITHOUT_RUNS = {"figure1_method", "igate_figure1_method", "igate_table5_datasets
 WITHOUT_RUNS |= {"speed", "your_data", "00_start_here"}
 # These send functions of their own to the workers.
 ON_WORKERS = {"table4_similarity", "figure3_few_shot", "igate_table5_datasets", "extending"}
+UNDER_PAPERMILL = {"igate_table5_datasets"}  # in `make test`, beside your_data and a typo
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -67,7 +68,7 @@ def test_quick_trains_every_arm_from_an_empty_store(notebook, tmp_path, on_tiny_
 @pytest.mark.parametrize(
     "notebook",
     [
-        pytest.param(n, id=n.stem, marks=[] if n.stem == "figure3_few_shot" else [pytest.mark.full])
+        pytest.param(n, id=n.stem, marks=[] if n.stem in UNDER_PAPERMILL else [pytest.mark.full])
         for n in NOTEBOOKS
     ],
 )
@@ -103,7 +104,8 @@ CORE = [name for name in GRIDS if not re.search("igate|gate_controls|scorecard",
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [(name, "sst2") for name in CORE]
+    [(name, "sst2") for name in CORE if name != "table6_learning_rates"]
+    + [pytest.param("table6_learning_rates", "sst2", marks=pytest.mark.full)]
     + [("figure3_few_shot", "ag_news"), ("table6_learning_rates", "snli@9999")],
 )
 def test_every_core_notebook_takes_the_drawn_tasks(

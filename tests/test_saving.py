@@ -59,7 +59,8 @@ def test_a_moved_folder_predicts_the_same_in_a_new_process(make, rows, tiny, tmp
     given = json.dumps([[f"moved/{name}" for name in ARMS], rows])
     found = subprocess.check_output([sys.executable, "-c", PREDICT, given], cwd=tmp_path)
     np.testing.assert_allclose(json.loads(found), expected, atol=1e-5)
-    assert {path.suffix for path in contents(tmp_path / "moved")} == {".json", ".safetensors"}
+    kinds = {path.suffix for path in contents(tmp_path / "moved")}
+    assert kinds == {".json", ".md", ".safetensors"}
 
 
 def test_a_frozen_backbone_is_left_out(make, tmp_path):
