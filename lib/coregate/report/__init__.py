@@ -3,7 +3,7 @@
 from coregate.report.claims import claims_markdown, claims_plot, markdown_table
 from coregate.report.comparison import Comparison, compare
 from coregate.report.files import save_figure, to_latex
-from coregate.report.gates import gate_findings, gate_swaps
+from coregate.report.gates import gate_columns, gate_findings, gate_swaps
 from coregate.report.metrics import OSGR_READINGS, Metric, by_row, osgr, osgr_by_row
 from coregate.report.panels import PROMPT_NAMES, as_text, comparison_plot, findings
 from coregate.report.plots import (
@@ -60,6 +60,7 @@ __all__ = [
     "estimate",
     "findings",
     "gain",
+    "gate_columns",
     "gate_findings",
     "gate_swaps",
     "interval_line",

@@ -8,6 +8,7 @@ import pandas as pd
 
 from coregate.data.tasks import task_title
 from coregate.report.panels import as_text
+from coregate.report.tables import changed_by
 from coregate.runs import Record
 
 _CONTROLS = {"swapped": "another_gate", "averaged": "mean_gate", "jittered": "rounding_alone"}
@@ -41,6 +42,25 @@ def gate_swaps(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     rows = {cell: counts(list(records)) for cell, records in groups}
     index = pd.MultiIndex.from_tuples(list(rows), names=[*by, "precision"])
     return pd.DataFrame(list(rows.values()), index, dtype=object)
+
+
+def gate_columns(arms: pd.DataFrame) -> pd.DataFrame:
+    """For each gated arm of a comparison, the predictions that change in its average run."""
+    gated = arms.loc[arms["gate"].isin(["trained", "frozen"]), "records"]
+    return pd.DataFrame(
+        [
+            {
+                "another row's gate": changed_by(records, "swapped"),
+                "the mean gate": changed_by(records, "averaged"),
+                "rounding alone": changed_by(records, "jittered"),
+                "test_rows": len(records[0].labels),
+                "spread": np.mean([record.probes["gate"]["std"] for record in records]),
+            }
+            for records in gated
+        ],
+        index=gated.index,
+        columns=["another row's gate", "the mean gate", "rounding alone", "test_rows", "spread"],
+    )
 
 
 def gate_findings(swaps: pd.DataFrame) -> list[str]:

@@ -38,7 +38,7 @@ def comparison_plot(comparison: Comparison, title: str) -> Figure:
         name = METRIC_NAMES[metric]
         left.set_xlabel(f"{name[0].upper()}{name[1:]} (%); dashed: {rule['best_rule']}")
 
-        effects = comparison.effects[(comparison.effects[keys] == cell).all(axis="columns")]
+        effects = comparison.effects[(comparison.effects[keys] == list(cell)).all(axis="columns")]
         claimed = max(methods, key=lambda method: method != "baseline")
         by_arm = {arm: m for arm, m in zip(arms["arm"], methods, strict=True) if m != "baseline"}
         methods = [by_arm.get(effect.get("arm"), claimed) for _, effect in effects.iterrows()]
