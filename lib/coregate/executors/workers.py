@@ -151,10 +151,7 @@ def _watch(sweep: "Sweep", pool: Pool, device: str, progress: Progress) -> None:
 
 def _wanted(pool: Pool, sweep: "Sweep", left: list[str], alive: int) -> int:
     """How many more workers would find something to do, counting those that are on their way."""
-    free = 0
-    for name in left:
-        with sweep.lock(name) as ours:
-            free += ours
+    free = sum(map(sweep.is_free, left))
     on_their_way = max(0, alive - (len(left) - free))
     return max(0, min(pool.size - alive, free - on_their_way))
 

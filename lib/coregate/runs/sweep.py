@@ -146,6 +146,15 @@ class Sweep:
         """Whether a job is ours for the length of the block."""
         return try_lock(self._lock_path(name)) if self._writable else nullcontext(True)
 
+    def is_free(self, name: str) -> bool:
+        """Whether no process is at a job. Asking leaves no lock file behind."""
+        if not self._lock_path(name).exists():
+            return True
+        with self.lock(name) as ours:
+            if ours and _exists(self.path(name)):  # its worker removed the file a moment ago
+                _remove(self._lock_path(name))
+            return ours
+
     def can_be_shared(self) -> bool:
         """Whether the store's file system has the locks that several workers need."""
         return locks_work(self.scratch)
