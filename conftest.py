@@ -1,5 +1,6 @@
 """What nbval's pass over a notebook gains: one worker, no benchmarks, and a check of its tables."""
 
+import os
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -12,6 +13,8 @@ NOTEBOOKS = Path(__file__).resolve().parent / "notebooks"
 WRITTEN, PUBLISHED = (NOTEBOOKS.parent / "figures" / name for name in ("cpu", "published"))
 # Their scores are freshly trained, and so differ a little between processors.
 FRESH = {"00_start_here", "extending", "your_data"}
+# A model's first download would add a progress bar to a cell's output.
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 class CommittedTables(pytest.Item):

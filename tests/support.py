@@ -17,7 +17,7 @@ import torch
 
 from coregate import Settings
 from coregate.metrics import classification_metrics
-from coregate.runs import Record
+from coregate.runs import Record, Run
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "figures" / "published"
@@ -73,6 +73,14 @@ def record(seed, predictions, fingerprint="a", labels=(0, 1, 1, 2), name="toy", 
     metrics = classification_metrics(predictions, list(labels), 1 + max(labels))
     data = {"name": name, "fingerprint": fingerprint}
     return Record(1, "run", config, metrics, data, {}, predictions, list(labels))
+
+
+def tiny_grid(tiny, task, seeds=1):
+    settings = {"prompt": "softprompt", "steps": 1, "precision": "fp32"}
+    return [
+        Run(task, Settings(tiny["gpt2"], TEMPLATES["softprompt"], WORDS, seed=seed, **settings))
+        for seed in range(seeds)
+    ]
 
 
 def write_cb(root, rows, splits=("train", "validation")):

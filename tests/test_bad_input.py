@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from transformers import AutoModel, BertConfig, GPTNeoXConfig
+from transformers import AutoModel, BertConfig, T5Config, ViTConfig
 
 from support import weights
 
@@ -124,10 +124,10 @@ def test_a_checkpoint_without_its_head_is_refused(make, tiny, tmp_path, architec
     ("config", "message"),
     [
         (BertConfig(architectures=["BertModel"]), "has no LM head"),
-        (BertConfig(architectures=["BertLMHeadModel"], is_decoder=True), "set up as a decoder"),
-        (GPTNeoXConfig(architectures=["GPTNeoXForCausalLM"]), "unsupported architecture"),
+        (T5Config(), "is an encoder-decoder model"),
+        (ViTConfig(), "'vit', which is no language model"),
     ],
-    ids=["encoder", "decoder", "other"],
+    ids=["encoder", "encoder-decoder", "other"],
 )
 def test_other_kinds_of_model_are_refused(make, tmp_path, config, message):
     config.save_pretrained(tmp_path)

@@ -4,8 +4,24 @@ import numpy as np
 import pytest
 import torch
 
-from coregate.engine import attention, budget
-from support import ARCHITECTURES, MASKED, PHRASES, PROMPTS, gradient, gradients, relative_error
+import families
+from coregate.engine import attention, budget, cuda
+from coregate.engine.loading import WeightsDoNotFit
+from coregate.models import backbone
+from coregate.runs import Executor, sweep
+from support import (
+    ARCHITECTURES,
+    CLOZES,
+    MASKED,
+    PHRASES,
+    PROMPTS,
+    ROOT,
+    gradient,
+    gradients,
+    in_process,
+    relative_error,
+    tiny_grid,
+)
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -77,8 +93,10 @@ def test_bf16_on_cuda_trains_like_the_cpu(make, rows, architecture, prompt):
 
 @needs_cuda
 @pytest.mark.gpu
-def test_a_full_gpu_halves_the_budget(make, rows):
-    model = make("softprompt", "distilbert/distilgpt2", device="cuda", token_budget=2**16)
+def test_a_full_gpu_halves_the_budget(make, tiny, rows, tmp_path):
+    wide = {"hidden_size": 768, "num_hidden_layers": 6, "initializer_range": 0.02}
+    folder = families.build("gpt2", tmp_path, tiny["gpt2"], **wide)
+    model = make("softprompt", folder, device="cuda", token_budget=2**16)
     expected, expected_gradient = model.backward(rows), gradient(model)
     torch.cuda.empty_cache()
     ballast = torch.empty(budget.free_bytes(model.device) - 2**30, dtype=torch.uint8, device="cuda")
@@ -86,3 +104,53 @@ def test_a_full_gpu_halves_the_budget(make, rows):
         assert model.backward(rows * 200) == pytest.approx(expected, rel=1e-3)
     del ballast
     assert relative_error(gradient(model), expected_gradient) < 1e-2
+
+
+@needs_cuda
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_every_family_on_cuda_equals_the_cpu(make, tiny, rows, tmp_path, family):
+    masked = family in families.PACKED_MASKED | families.PLAIN_MASKED
+    folder = families.build(family, tmp_path, tiny["roberta" if masked else "llama"])
+    options = {"template": CLOZES["p-tuning"]} if masked else {"sequence_size": 2}
+    cpu, gpu = (make("p-tuning", folder, device=on, **options) for on in ("cpu", "cuda"))
+    assert gpu.backward(rows) == pytest.approx(cpu.backward(rows), rel=1e-4)
+    assert relative_error(gradient(gpu), gradient(cpu)) < 2e-3
+
+
+def test_cudnn_s_switches_are_put_back_by_the_last_call_to_end():
+    def switches():
+        return torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cudnn.allow_tf32
+
+    before = switches()
+    first, second = (cuda.cudnn_settings(torch.device("cuda")) for _ in range(2))
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert switches() == (False, False) != before
+    second.__exit__(None, None, None)
+    assert switches() == before
+
+
+def test_weights_that_do_not_fit_are_loaded_once_and_named(tiny, tmp_path, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError
+
+    def load(*arguments, **options):
+        loads.append(options)
+        return real(*arguments, **options)
+
+    loads, real = [], backbone._load
+    monkeypatch.setattr(backbone, "_load", load)
+    monkeypatch.setattr("transformers.GPT2LMHeadModel.to", too_large)
+    with pytest.raises(WeightsDoNotFit, match="in fp32 do not fit on cpu"):
+        sweep(tiny_grid(tiny, "sample-nli", seeds=3), tmp_path, device="cpu", progress=False)
+    assert [options["use_kernels"] for options in loads if "dtype" in options] == [False]
+
+
+def test_gpus_per_task_comes_with_a_task_count():
+    assert Executor("slurm", slurm={"gpus_per_task": 1}).slurm_settings()["ntasks_per_node"] == 1
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_the_paper_profile_refuses_a_cpu_that_nobody_asked_for(tmp_path):
+    _, (error,) = in_process(ROOT / "notebooks" / "table1_main.ipynb", tmp_path, profile="paper")
+    assert "needs a GPU" in error

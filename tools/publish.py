@@ -25,9 +25,8 @@ def execute(notebook: Path) -> None:
         old.unlink()
     command = [sys.executable, "-m", "nbconvert", "--to", "notebook", "--execute", "--inplace"]
     command += ["--ExecutePreprocessor.record_timing=False", str(notebook)]
-    subprocess.run(
-        command, env=os.environ | {"TQDM_DISABLE": "1", "OMP_NUM_THREADS": "1"}, check=True
-    )
+    no_bars = {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    subprocess.run(command, env=os.environ | no_bars | {"OMP_NUM_THREADS": "1"}, check=True)
     for old in PUBLISHED.glob(f"{notebook.stem}*"):
         old.unlink()
     for path in WRITTEN.glob(f"{notebook.stem}*"):

@@ -31,8 +31,9 @@ from coregate.engine.packing import in_groups
 from coregate.export import adapter, hub
 from coregate.export import folder as saved
 from coregate.metrics import classification_metrics
-from coregate.models.backbone import fingerprint, hub_commit, inspect_model, is_masked
-from coregate.models.gate import build_gate
+from coregate.models.backbone import fingerprint, hub_commit, inspect_model
+from coregate.models.families import embedding_width, is_masked
+from coregate.models.gate import UNTRAINED_GATES, build_gate
 from coregate.models.prompts import build_prompt
 from coregate.progress import bar
 from coregate.settings import MASKED_DEFAULTS, Settings
@@ -47,14 +48,15 @@ class PromptClassifier:
     """A language model that classifies by scoring one word for each label.
 
     Args:
-        model: A hub name or a folder, causal (GPT-2, GPT-J, Llama) or masked (RoBERTa, BERT).
-        template: Literal text, `{column}`, `{soft}` (one trained vector each), `{sep}`, and one
-            `{answer}`: the mask in a masked model, the end in a causal one.
+        model: A hub name or a folder, of any causal or masked language model.
+        template: Literal text, `{column}`, `{soft}` (one trained vector each), `{sep}`,
+            `{token:<s>}` for a special token, and one `{answer}`: the mask in a masked model, the
+            end in a causal one.
         label_words: Each label's word or phrase. Its order is the order of the classes.
         label_column: The column that holds the labels.
         prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
         prefix_length: The key/value slots that a prefix puts before each example.
-        rotate_prefix: Whether a rotary model (GPT-J, Llama) rotates those keys by their positions.
+        rotate_prefix: Whether a rotary model, such as Llama, rotates those keys by their positions.
         sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
         objective: Which of CoRe's gradients count: "core" (all), "attuning", "filtering", or
             "exact" for those of the paper's Appendix A.
@@ -80,6 +82,8 @@ class PromptClassifier:
         backbone_learning_rate: The backbone's peak rate.
         max_length: Positions for one example: 256, or 128 in a masked model. An example's longest
             field loses its end until it fits.
+        tokenization: "joined" gives the template's pieces the tokens that they have in the whole
+            text. "separate", as in saved models of format 1, makes each piece a text of its own.
         seed: Decides the initial prompt and gate, the order of the rows, and dropout.
         precision: "fp32", "bf16", or "auto" for bf16 where the hardware has it.
         device: A torch device, or "auto" for CUDA where there is one.
@@ -127,6 +131,7 @@ class PromptClassifier:
         learning_rate: float | None = None,
         backbone_learning_rate: float = Settings.backbone_learning_rate,
         max_length: int | None = None,
+        tokenization: str = Settings.tokenization,
         seed: int = Settings.seed,
         precision: str = Settings.precision,
         device: str | torch.device = "auto",
@@ -222,11 +227,13 @@ class PromptClassifier:
             run.append(versions)
         if any(example.weight != 1 for example in examples):
             run.append([example.weight for example in examples])
+        if by_hand := self._frozen_or_thawed():
+            run.append({"frozen or thawed": by_hand})
         key = run_key(run, self._added_parameters())
-        checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds)
-        self.batches = batches
+        checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds, settings.model)
+        self.batches, self.history = batches, []
         with self.network.dropout(True, in_backbone=settings.train_backbone):
-            self.history = loop.train(
+            loop.train(
                 self.optimizer(),
                 lambda batch: self._backward([examples[i] for i in batch]),
                 batches,
@@ -235,6 +242,7 @@ class PromptClassifier:
                 progress=self.progress,
                 on_step=on_step,
                 checkpoint=checkpoint,
+                history=self.history,
             )
         self.batches, self.resumed_at = batches[: len(self.history)], checkpoint.resumed_at
         if not keep_checkpoint:
@@ -368,6 +376,8 @@ class PromptClassifier:
             )
             raise ValueError(f"Cannot load the saved model {folder}.{hint} {error}") from error
         stored.restore(self._modules, self.backbone)
+        if not self.encoder.pieces.needs_joining:  # then both ways give the same tokens
+            self.settings = replace(self.settings, tokenization=Settings.tokenization)
         if stored.included:  # the name of the backbone's subfolder lasts only until the next save
             self.settings = replace(self.settings, model=stored.settings.model)
             self.revision = stored.revision
@@ -392,8 +402,8 @@ class PromptClassifier:
 
     def export_peft(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""
-        with self.network.dropout(False):
-            parts = self.prompt(), self.backbone, self.revision, self.gate is not None
+        vectors = self.network.without_dropout().prompt()
+        parts = vectors, self.backbone, self.revision, self.gate is not None
         adapter.write(Path(folder).expanduser(), self.settings, *parts)
 
     @property
@@ -427,7 +437,7 @@ class PromptClassifier:
 
     def _new_modules(self) -> tuple[nn.Module, nn.Module | None]:
         """The prompt and the gate that the settings name, untrained and with dropout off."""
-        settings, encoder, width = self.settings, self.encoder, self.backbone.config.hidden_size
+        settings, encoder, width = self.settings, self.encoder, embedding_width(self.backbone)
         slots = encoder.prefix_length or encoder.slots
         prompt = build_prompt(settings.prompt, slots, encoder.copied, self.backbone, settings.seed)
         return prompt, build_gate(settings.gate, width, settings.seed, self.device)
@@ -441,7 +451,9 @@ class PromptClassifier:
             lambda: samplers.embed(rows, columns, settings.similarity_model, str(self.device)),
         )
         schedule = settings.batch_size, settings.steps_for(len(rows)), settings.seed
-        return list(samplers.batches(known, *schedule, settings.sampling))
+        batches = samplers.batches(known, *schedule, settings.sampling)
+        look = {"desc": "Sampling", "unit": "batch", "total": schedule[1], "delay": 2}
+        return list(bar(batches, visible=self.progress, **look))
 
     def _backward(self, examples: Sequence[Example]) -> float:
         return self._within_memory(lambda network: network.backward(examples), training=True)
@@ -469,6 +481,18 @@ class PromptClassifier:
     def _added_parameters(self) -> list[Tensor]:
         return [p for m in self._modules.values() if m is not None for p in m.parameters()]
 
+    def _frozen_or_thawed(self) -> list[str]:
+        """The weights whose `requires_grad` is not what the settings make it."""
+        usual = {"prompt": True, "backbone": self.settings.train_backbone}
+        usual["gate"] = self.settings.gate not in UNTRAINED_GATES
+        return [
+            f"{part}.{name}"
+            for part, module in (self._modules | {"backbone": self.backbone}).items()
+            if module is not None
+            for name, weight in module.named_parameters()
+            if weight.requires_grad != usual[part]
+        ]
+
     def _demonstrations(self, rows: Rows | None) -> list[Example]:
         listed = [] if rows is None else self._listed(rows)
         if listed and self.encoder.masked:
@@ -486,7 +510,7 @@ class PromptClassifier:
 
     def _given_gates(self, values: ArrayLike, rows: int) -> Tensor:
         self._need_gate()
-        shape = (rows, self.backbone.config.hidden_size)
+        shape = (rows, embedding_width(self.backbone))
         try:
             gates = torch.tensor(np.asarray_chkfinite(values, np.float32).copy()).expand(shape)
         except (ValueError, TypeError, RuntimeError) as error:

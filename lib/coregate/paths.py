@@ -42,8 +42,13 @@ def find_folder(folder: str | os.PathLike[str], *, output: bool = False) -> Path
     return root / path if (root / path).is_dir() else path
 
 
-def find_file(name: str | os.PathLike[str], folder: Path | None = None) -> Path:
+def find_file(
+    name: str | os.PathLike[str], folder: Path | None = None, *, must_exist: bool = False
+) -> Path:
     """`name`, or else its namesake in `folder` or under the project's root, if only that exists."""
     path = Path(name).expanduser()
     candidates = (path, *(root / path for root in (folder, project_root()) if root))
+    if must_exist and not any(map(Path.exists, candidates)):
+        places = " or ".join(dict.fromkeys(str(c.absolute().parent) for c in candidates))
+        raise ValueError(f"There is no file {path.name!r} in {places}.")
     return next(filter(Path.is_file, candidates), path)

@@ -15,10 +15,12 @@ def stream(seed: int, number: int) -> int:
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch on the CPU, and on `device` if it is a GPU, for the length of the block."""
-    gpus = [device] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(gpus, device_type="cuda"):
+    kind = "cuda" if device is None or device.type == "cpu" else device.type
+    gpus = [device] if device is not None and device.type == kind else []
+    with torch.random.fork_rng(gpus, device_type=kind):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+            torch.get_device_module(gpu).set_rng_state(
+                torch.Generator(gpu).manual_seed(seed).get_state(), gpu
+            )
         yield

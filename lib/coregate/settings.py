@@ -62,6 +62,7 @@ class Settings:
     rotate_prefix: bool = False
     loss: str = "cross-entropy"
     context: str = "full"
+    tokenization: str = "joined"
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
@@ -70,6 +71,7 @@ class Settings:
             registry.lookup(kind, getattr(self, setting))
         one_of("precision", self.precision, PRECISIONS)
         one_of("context", self.context, CONTEXTS)
+        one_of("tokenization", self.tokenization, ("joined", "separate"))
         one_of("dev_metric", self.dev_metric, DEV_METRICS)
         one_of("objective", self.objective, OBJECTIVES)
         self._check_template()
@@ -116,7 +118,7 @@ class Settings:
             value = getattr(self, name)
             if not isinstance(value, str | os.PathLike) or not os.fspath(value):
                 raise ValueError(f"{name} must be a hub name or a folder, not {value!r}.")
-            values[name] = os.fspath(value)
+            values[name] = os.path.expanduser(value)  # noqa: PTH111 (a hub name is no Path)
         for name in ("prefix_length", "sequence_size", "batch_size", "max_length"):
             values[name] = whole_number(name, getattr(self, name))
         for name in ("epochs", "steps", "eval_every", "patience"):

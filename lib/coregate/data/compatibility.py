@@ -1,4 +1,4 @@
-"""What a causal model and a masked one each cannot do, refused before any weights are loaded."""
+"""What a model cannot do, refused before any weights are loaded."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,7 +7,9 @@ from itertools import combinations
 from typing import Any, Protocol
 
 from coregate.data.template import Template
-from coregate.models.backbone import ROTARY
+from coregate.data.tokens import special_tokens, start_token
+from coregate.models.families import ROTARY, is_packed
+from coregate.models.losses import routes
 from coregate.models.prompts import traits
 
 
@@ -25,6 +27,9 @@ class EncodingSettings(Protocol):
     sequence_size: int
     gate: str
     max_length: int
+    objective: str
+    context: str
+    tokenization: str
 
 
 def check_suits_model(settings: EncodingSettings, masked: bool) -> None:
@@ -46,12 +51,61 @@ def check_suits_model(settings: EncodingSettings, masked: bool) -> None:
         )
 
 
+def check_suits_path(settings: EncodingSettings, config: Any) -> None:
+    """Refuse what only the packed path can do, for a model that takes the plain one."""
+    if is_packed(config):
+        return
+    passes = routes(settings.objective, settings.sequence_size)
+    if traits(settings.prompt).fills in ("prefix", "words"):
+        asked, instead = f"prompt={settings.prompt!r}", 'prompt="p-tuning"'
+    elif not all(route.earlier_examples for route in passes):
+        asked, instead = f"objective={settings.objective!r}", 'objective="core"'
+    elif settings.context == "none":
+        asked, instead = "context='none'", 'context="full"'
+    else:
+        return
+    raise ValueError(
+        f"{asked} needs the packed path, and {settings.model!r} ({config.model_type}) takes the "
+        f"plain one. Use {instead}, or one of the packed families in docs/architectures.md."
+    )
+
+
+def check_special_tokens(settings: EncodingSettings, tokenizer: Any, masked: bool) -> None:
+    """Refuse an unknown `{token:...}`, and point out where one seems to be missing."""
+    pieces, known = Template.parse(settings.template).pieces, special_tokens(tokenizer)
+    for piece in pieces:
+        if piece.kind == "token" and piece.text not in known:
+            raise ValueError(
+                f"{piece.text!r} is no special token of {settings.model!r}, which has "
+                f"{list(known)[:12]}. For a column, write {{column:token:{piece.text}}}."
+            )
+        if masked and piece.kind == "token" and piece.text == tokenizer.mask_token:
+            raise ValueError(f"Write {{answer}} for the mask, not {{token:{piece.text}}}.")
+    if settings.tokenization == "separate":  # a saved model, whose template is settled
+        return
+    special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    for token in special:
+        if any(piece.kind == "literal" and token in piece.text for piece in pieces):
+            warnings.warn(
+                f"The template's {token} is read as plain text. For the special token, write "
+                f"{{token:{token}}}.",
+                stacklevel=4,
+            )
+    start = None if masked else start_token(tokenizer)
+    if start and not any(piece.kind == "token" and piece.text == start for piece in pieces):
+        warnings.warn(
+            f"{settings.model!r} expects each text to start with {start}, and the template does "
+            f"not. Begin it with {{token:{start}}}.",
+            stacklevel=4,
+        )
+
+
 def check_positions(settings: EncodingSettings, config: Any) -> None:
     """Refuse to rotate a prefix in a model that rotates nothing."""
     if settings.rotate_prefix and config.model_type not in ROTARY:
         raise ValueError(
             f"rotate_prefix=True needs rotary positions ({', '.join(ROTARY)}), and "
-            f"{settings.model!r} has none. Use a model such as SmolLM2."
+            f"{settings.model!r} is none of those. Use a model such as SmolLM2."
         )
 
 

@@ -8,12 +8,15 @@ from coregate.data.compatibility import (
     EncodingSettings,
     check_label_words,
     check_positions,
+    check_special_tokens,
     check_suits_model,
+    check_suits_path,
 )
 from coregate.data.example import Example
 from coregate.data.rows import Row, class_indices, texts
 from coregate.data.template import Piece, Template
-from coregate.models.backbone import is_masked, position_count
+from coregate.data.tokens import PieceTokenizer, special_tokens
+from coregate.models.families import is_masked, position_count
 from coregate.models.gate import PLACEHOLDER
 from coregate.models.prompts import traits
 
@@ -47,9 +50,13 @@ class Encoder:
         self.fills = traits(settings.prompt).fills
         self.prefix_length = settings.prefix_length if self.fills == "prefix" else 0
         self.template = Template.parse(settings.template)
-        self.placeholder = (self._tokenize([PLACEHOLDER])[0] or [0])[-1]
-        self.answers = self._tokenize([" " + word for word in settings.label_words.values()])
+        self.pieces = PieceTokenizer(tokenizer, settings.tokenization == "joined")
+        self._vocabulary = config.get_text_config().vocab_size
+        self.placeholder = (self.pieces.alone([PLACEHOLDER])[0] or [0])[-1]
+        self.answers = [self._label_word(word) for word in settings.label_words.values()]
         check_suits_model(settings, self.masked)
+        check_suits_path(settings, config)
+        check_special_tokens(settings, tokenizer, self.masked)
         check_positions(settings, config)
         check_label_words(settings, self.answers, tokenizer, self.masked)
 
@@ -57,7 +64,7 @@ class Encoder:
         self.copied: list[int] = []  # DART's: the tokens that its prompt starts as
         self._fields = {i: p for i, p in enumerate(self.template.pieces) if p.kind == "field"}
         self._fixed = {
-            i: self._fixed_part(piece)
+            i: self._fixed_part(piece, self._before(i))
             for i, piece in enumerate(self.template.pieces)
             if piece.kind != "field"
         }
@@ -66,6 +73,8 @@ class Encoder:
             self._fixed[len(self.template.pieces)] = Part("special", [self._special("sep")])
         if self.fills == "words":
             self.copied += [token for (token,) in self.answers]
+        self._check_embedded("The template", self.copied, *(p.ids for p in self._fixed.values()))
+        self._check_embedded("A label word", *self.answers)
         if settings.gate != "none" and not any(
             part.ids for part in self._fixed.values() if part.kind in ("soft", "literal")
         ):
@@ -89,8 +98,11 @@ class Encoder:
     ) -> list[Example]:
         """Encode `rows`, with their labels if `labelled`. Errors count the rows from `first`."""
         columns = [
-            self._beginnings([" " * field.space + text for text in texts(rows, field.text, first)])
-            for field in self._fields.values()
+            self._beginnings(
+                [" " * field.space + text for text in texts(rows, field.text, first)],
+                self._before(i),
+            )
+            for i, field in self._fields.items()
         ]
         labels = None
         if labelled:
@@ -110,6 +122,7 @@ class Encoder:
                     f"Row {first + number} is empty, and the template adds no token to predict "
                     "from. Drop the row, or put some text in the template."
                 )
+            self._check_embedded(f"Row {first + number}", ids)
             examples.append(
                 Example(ids, kinds, labels[number] if labels else None, kept != lengths)
             )
@@ -147,15 +160,39 @@ class Encoder:
 
     places = length  # its released name
 
-    def _fixed_part(self, piece: Piece) -> Part:
+    def _before(self, index: int) -> str | None:
+        """What a piece follows, soft slots aside: "text", a "special" token, or nothing."""
+        kinds = [piece.kind for piece in self.template.pieces[:index] if piece.kind != "soft"]
+        if not kinds:
+            return None
+        return "text" if kinds[-1] in ("literal", "field") else "special"
+
+    def _label_word(self, word: str) -> list[int]:
+        (tokens,) = self.pieces.after("text", [" " + word])
+        if self.masked and len(tokens) > 1 and word not in self.tokenizer.all_special_tokens:
+            added = self.tokenizer.get_added_vocab()  # before these, the space is a token too
+            return [added[word]] if word in added else tokens
+        return tokens
+
+    def _check_embedded(self, what: str, *parts: list[int]) -> None:
+        if (highest := max(max(ids, default=0) for ids in parts)) >= self._vocabulary:
+            raise ValueError(
+                f"{what} has the token {self.tokenizer.convert_ids_to_tokens(highest)!r}, for "
+                f"which {self.settings.model!r} has no embedding. After adding tokens, call the "
+                "model's resize_token_embeddings and save it again."
+            )
+
+    def _fixed_part(self, piece: Piece, before: str | None) -> Part:
         match piece.kind:
+            case "token":
+                return Part("special", [special_tokens(self.tokenizer)[piece.text]])
             case "answer":
                 return Part("answer", [self._special("mask")] if self.masked else [])
             case "sep":
                 return Part("special", [self._special("sep" if self.masked else "eos")])
             case "soft":
                 return self._new_slots(1)
-        (tokens,) = self._tokenize([piece.text])
+        (tokens,) = self.pieces.after(before, [piece.text])
         if self.fills != "words":
             return Part("literal", tokens)
         self.copied += tokens
@@ -171,27 +208,17 @@ class Encoder:
             raise ValueError(f"The tokenizer of {self.settings.model!r} has no {name} token.")
         return token
 
-    def _beginnings(self, strings: list[str], characters: int = 0) -> list[list[int]]:
+    def _beginnings(
+        self, strings: list[str], before: str | None, characters: int = 0
+    ) -> list[list[int]]:
         """The tokens of each text or, of a very long one, safely more than there is room for."""
         enough = self._room + _MARGIN
         characters = characters or _CHARACTERS_PER_TOKEN * enough
-        found = self._tokenize([text[:characters] for text in strings])
+        found = self.pieces.after(before, [text[:characters] for text in strings])
         for i, text in enumerate(strings):
             if len(text) > characters and len(found[i]) < enough:
-                (found[i],) = self._beginnings([text], 4 * characters)
+                (found[i],) = self._beginnings([text], before, 4 * characters)
         return found
-
-    def _tokenize(self, strings: list[str]) -> list[list[int]]:
-        if not strings:
-            return []
-        # split_special_tokens keeps a literal "<|endoftext|>" in someone's text as plain text.
-        return self.tokenizer(
-            strings,
-            add_special_tokens=False,
-            split_special_tokens=True,
-            return_attention_mask=False,
-            verbose=False,
-        )["input_ids"]
 
 
 def trim_longest(lengths: Sequence[int], room: int) -> list[int]:

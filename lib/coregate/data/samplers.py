@@ -18,6 +18,7 @@ from coregate.registry import built_in, lookup
 # The sign that ranks the wanted partners first, and the percentage of them to draw from.
 PARTNERS = {"max": (-1, 0), "max_10pct": (-1, 10), "min_10pct": (1, 10), "min": (1, 0)}
 SAMPLINGS = ("max", "max_10pct", "standard", "min_10pct", "min")
+_ANCHORS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +79,23 @@ def by_similarity(
 ) -> Iterator[list[int]]:
     """One epoch of pairs: each anchor is followed by a partner that the epoch has not used yet."""
     unseen, embeddings = rng.permutation(len(rows)), rows.embeddings
+    similarities: dict[int, np.ndarray] = {}
     while len(unseen):
         size = min(batch_size, len(unseen))
+        if not similarities.keys() >= set(unseen[: (size + 1) // 2].tolist()):
+            # One large product for the next anchors, which is far faster than one for each batch.
+            upcoming = unseen[: max(size, _ANCHORS_AT_ONCE)]
+            similarities = dict(
+                zip(upcoming.tolist(), sign * embeddings[upcoming] @ embeddings.T, strict=True)
+            )
         anchors, unseen = np.split(unseen, [(size + 1) // 2])
-        similarities = embeddings[anchors] @ embeddings.T  # (batch / 2, rows), never rows by rows
         batch = []
-        for anchor, similarity in zip(anchors, similarities, strict=True):
-            batch.append(int(anchor))
+        for anchor in anchors.tolist():
+            batch.append(anchor)
             if len(batch) < size:  # in a batch of odd size the last anchor stays alone
                 pool = max(1, -(-len(unseen) * percent // 100))
                 rank = rng.integers(pool)
-                chosen = np.argpartition(sign * similarity[unseen], rank)[rank]
+                chosen = np.argpartition(similarities[anchor].take(unseen), rank)[rank]
                 batch.append(int(unseen[chosen]))
                 unseen = np.delete(unseen, chosen)
         yield batch
@@ -105,9 +112,14 @@ def joined(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
 
 def embed(rows: Sequence[Row], columns: Sequence[str], model: str, device: str) -> np.ndarray:
     """One unit vector per row: the sentence embedding of its fields, joined by spaces."""
+    sentences = joined(rows, columns)
+    return sentence_encoder(model, device)(sentences)
+
+
+def sentence_encoder(model: str, device: str) -> Callable[[list[str]], np.ndarray]:
+    """A sentence-transformers model, as a function from texts to unit vectors."""
     from sentence_transformers import SentenceTransformer  # slow to import, and rarely needed
 
-    sentences = joined(rows, columns)
     try:
         with quiet_loading():
             encoder = SentenceTransformer(model, device=device)
@@ -115,7 +127,7 @@ def embed(rows: Sequence[Row], columns: Sequence[str], model: str, device: str) 
         raise ValueError(
             f"Cannot load the similarity model {model!r}; check its name or folder. {error}"
         ) from error
-    return np.asarray(encoder.encode(sentences, normalize_embeddings=True, show_progress_bar=False))
+    return partial(encoder.encode, normalize_embeddings=True, show_progress_bar=False)
 
 
 def _checked(batch: Sequence[int], rows: int, sampling: str) -> list[int]:

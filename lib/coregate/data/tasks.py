@@ -209,7 +209,7 @@ def _from_hub(name: str) -> dict[str, Dataset]:
     except Exception as error:  # the hub client's errors share no narrower base
         raise ValueError(
             f"Cannot load {name}: no data folder is set, and {benchmark.hub[0]} could not be read "
-            f"from the Hugging Face hub ({type(error).__name__}). {_remedy(name)}"
+            f"from the Hugging Face hub ({type(error).__name__}: {error}). {_remedy(name)}"
         ) from error
     return {"train": loaded["train"], "validation": loaded[benchmark.validation_split]}
 

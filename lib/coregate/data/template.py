@@ -1,10 +1,10 @@
-"""The template language: literal text, `{column}`, `{soft}`, `{sep}` and exactly one `{answer}`."""
+"""The template language: literal text, `{column}`, `{soft}`, `{sep}`, `{token:...}`, `{answer}`."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-Kind = Literal["literal", "field", "soft", "sep", "answer"]
+Kind = Literal["literal", "field", "soft", "sep", "token", "answer"]
 
 _RESERVED: dict[str, Kind] = {"soft": "soft", "sep": "sep", "answer": "answer"}
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
@@ -15,7 +15,7 @@ class Piece:
     """One part of a template. Each is tokenized alone."""
 
     kind: Kind
-    text: str = ""  # a literal's text, or a field's column
+    text: str = ""  # a literal's text, a field's column, or a special token
     space: bool = False  # whether a field takes over the space that stood before it
 
 
@@ -44,7 +44,7 @@ class Template:
             elif not token.startswith("{"):
                 literal += token
             else:
-                if text := literal.removesuffix(" "):
+                if text := literal if token.startswith("{token:") else literal.removesuffix(" "):
                     pieces.append(Piece("literal", text))
                 pieces.append(_placeholder(token[1:-1], space=literal.endswith(" ")))
                 literal = ""
@@ -74,11 +74,13 @@ class Template:
 
 def placeholder_for(column: str) -> str:
     """The template text that reads `column`."""
-    reserved = column in _RESERVED or column.startswith("column:")
+    reserved = column in _RESERVED or column.startswith(("column:", "token:"))
     return f"{{column:{column}}}" if reserved else f"{{{column}}}"
 
 
 def _placeholder(name: str, space: bool) -> Piece:
     if name in _RESERVED:
         return Piece(_RESERVED[name])
+    if name.startswith("token:"):
+        return Piece("token", name.removeprefix("token:"))
     return Piece("field", name.removeprefix("column:"), space)

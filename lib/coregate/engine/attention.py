@@ -7,12 +7,12 @@ also where a prefix's keys and values enter, and those of demonstrations that we
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import dropout, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -44,6 +44,8 @@ class Layout:
     sources: Tensor | None  # each key's row in the store; None if a block's keys are its own tokens
     masks: list[Tensor | None]  # (tokens, keys) for each block
     causal: bool  # whether a token sees only those before it, where a block has no mask
+    positions: Tensor  # (T,)
+    key_positions: Tensor  # of each block's keys, end to end
     padding: Padding | None = None  # without it, the blocks are attended one after another
 
     def padded(self, device: torch.device) -> Self:
@@ -51,7 +53,7 @@ class Layout:
         queries, is_token = _side_by_side(self.lengths)
         keys, is_key = _side_by_side(self.key_lengths)
         mask = None if self.causal else is_key[:, None, None]
-        if self.sources is not None:
+        if self.masks[0] is not None:
             mask = torch.zeros(len(keys), 1, queries.shape[1], keys.shape[1], dtype=torch.bool)
             mask[..., 0] = True  # a row of padding that saw nothing would give NaN
             for block, own in zip(mask[:, 0], self.masks, strict=True):
@@ -67,16 +69,37 @@ class Layout:
         sources = None if self.sources is None else self.sources.to(device)
         return replace(self, sources=sources, padding=padding)
 
+    def windowed(self, window: int, device: torch.device) -> Self:
+        """The same, where a token sees only the keys that are less than `window` positions away."""
+        if window not in self._by_window:
+            masks: list[Tensor | None] = []
+            blocks = self.positions.split(self.lengths), self.key_positions.split(self.key_lengths)
+            for queries, keys, mask in zip(*blocks, self.masks, strict=True):
+                near = (queries[:, None] - keys).abs() < window
+                masks.append(
+                    near & mask if mask is not None else near.tril() if self.causal else near
+                )
+            narrowed = replace(self, masks=masks, padding=None)
+            self._by_window[window] = narrowed.padded(device) if self.padding else narrowed
+        return self._by_window[window]
+
+    @cached_property
+    def _by_window(self) -> dict[int, Self]:
+        return {}
+
 
 @dataclass
 class KeyValueCache:
     """The keys and values of one sequence: the first pass writes them, and later ones read them."""
 
     layers: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    embeddings: Tensor | None = None  # what the plain path keeps instead
 
     @property
     def length(self) -> int:
         """The number of positions that it holds."""
+        if self.embeddings is not None:
+            return len(self.embeddings)
         return next((len(keys) for keys, _ in self.layers.values()), 0)
 
 
@@ -92,8 +115,13 @@ def packed_attention(
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     """Attend within each block. Without a `layout`, the model behaves as a stock one."""
+    softcap = kwargs.get("softcap")
     if layout is None:
+        if softcap:
+            return _stock_with_softcap(module, query, key, value, attention_mask, **kwargs)
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
+    if (window := kwargs.get("sliding_window")) and window <= layout.positions.max():
+        layout = layout.windowed(window, query.device)
 
     # A CPU compiles a new bf16 kernel for every sequence length, which costs more than it saves.
     dtype = torch.float32 if query.is_cpu else value.dtype
@@ -103,14 +131,13 @@ def packed_attention(
         slots = prefix[module.layer_idx].to(dtype) if prefix else nothing  # type: ignore[index]
         past = kv_cache.layers.get(module, nothing) if kv_cache else nothing
         k, v = (
-            _store(*parts).index_select(0, layout.sources)
-            for parts in zip(past, (k, v), slots, strict=True)
+            take(_store(*parts), layout.sources) for parts in zip(past, (k, v), slots, strict=True)
         )
     if kv_cache:
         kv_cache.layers.setdefault(module, (k, v))
 
     attend = partial(
-        scaled_dot_product_attention,
+        partial(_soft_capped, softcap) if softcap else scaled_dot_product_attention,
         dropout_p=kwargs["dropout"],
         scale=kwargs["scaling"],
         enable_gqa=query.shape[1] != key.shape[1],
@@ -121,6 +148,43 @@ def packed_attention(
         else:
             output = _block_by_block(attend, q, k, v, layout)
     return output.to(value.dtype)[None], None  # (1, T, H, W)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, by the operation whose gradient sums in a fixed order on this device."""
+    return x[rows] if x.is_cuda else x.index_select(0, rows)
+
+
+def _soft_capped(
+    cap: float,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    attn_mask: Tensor | None,
+    is_causal: bool,
+    dropout_p: float,
+    scale: float,
+    enable_gqa: bool = True,
+) -> Tensor:
+    """Gemma 2's attention, whose scores pass through cap · tanh(score / cap)."""
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = cap * torch.tanh(q @ k.mT * (scale / cap))
+    if is_causal:
+        attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
+    return dropout(scores.float().softmax(-1), dropout_p).to(v.dtype) @ v
+
+
+def _stock_with_softcap(
+    module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    """transformers' own sdpa function has no soft cap."""
+    options = {"dropout_p": kwargs["dropout"], "scale": kwargs["scaling"], "attn_mask": mask}
+    is_causal = mask is None and q.shape[2] > 1
+    output = _soft_capped(kwargs["softcap"], q, k, v, is_causal=is_causal, **options)
+    return output.transpose(1, 2), None
 
 
 def _block_by_block(

@@ -11,6 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from coregate.engine.cuda import cudnn_settings
 from coregate.engine.network import Network
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def free_bytes(device: torch.device) -> int:
 
 def starting_budget(backbone: Any, checkpointing: bool) -> int:
     """The device's usual budget, halved until a training pass should fit in the free memory."""
-    config, device = backbone.config, backbone.device
+    config, device = backbone.config.get_text_config(), backbone.device
     trained = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
     layers = config.num_hidden_layers
     if checkpointing:  # one block at a time is whole, and of the others only the input is kept
@@ -59,7 +60,7 @@ def starting_budget(backbone: Any, checkpointing: bool) -> int:
 def within_memory(
     network: Network, work: Callable[[Network], T], *, training: bool
 ) -> tuple[T, Network]:
-    """The result of `work`, and the network with which it fitted.
+    """The result of `work`, and the network with which it fitted. Only training has dropout.
 
     Each time the memory runs out, the work starts again with half the budget, as if for the first
     time. If one sequence alone is too much for training, gradient checkpointing is tried.
@@ -72,10 +73,11 @@ def within_memory(
         for p in module.parameters()
         if p.requires_grad
     ]
+    device = network.backbone.device
     for attempt in _ever_smaller(network, training):
         try:
-            with _all_or_nothing(trained, network.backbone.device):
-                result = work(attempt)
+            with _all_or_nothing(trained, device), cudnn_settings(device):
+                result = work(attempt if training else attempt.without_dropout())
         except (RuntimeError, MemoryError) as error:
             if not _is_out_of_memory(error):
                 raise

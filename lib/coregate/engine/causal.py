@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from coregate.data.example import Example
+from coregate.engine.forward import runs_packed
 from coregate.engine.packing import Batch, LossTerm, TokenSequence, in_groups, weighted
 from coregate.models.losses import Criterion, core_loss, cross_entropy, routes
+
+_ROWS_AT_ONCE = 256  # of logits, each as wide as the vocabulary
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class CausalHead:
         """CoRe's loss, once for each backward pass that the objective takes."""
 
         def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
-            logits = self.backbone.get_output_embeddings()(hidden)[batch.read_index]  # (A, V)
+            logits = self.logits(hidden)[batch.read_index]  # (A, V)
             return core_loss(logits, batch.targets, len(examples), weighted(self.criterion, batch))
 
         def gradient_alone(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
@@ -80,9 +83,21 @@ class CausalHead:
 
     def scores(self, hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
         """The summed log-probability of each answer's tokens: (answers,)."""
-        logits = self.backbone.get_output_embeddings()(hidden)  # (R, V)
-        tokens = logits.log_softmax(-1)[batch.read_index, batch.targets]  # (A,)
-        return tokens.new_zeros(batch.answers).index_add(0, batch.answer_index, tokens)
+        tokens = hidden.new_zeros(len(batch.targets))  # (A,)
+        for number, some in enumerate(hidden.split(_ROWS_AT_ONCE)):
+            among = batch.read_index // _ROWS_AT_ONCE == number
+            rows = batch.read_index[among] % _ROWS_AT_ONCE
+            tokens[among] = self.logits(some).log_softmax(-1)[rows, batch.targets[among]]
+        # Summed on the CPU, where the order of the sum is fixed.
+        return torch.zeros(batch.answers).index_add(0, batch.answer_index.cpu(), tokens.cpu())
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The model's output layer, with Gemma's soft cap: (R, V)."""
+        if not runs_packed(self.backbone):
+            return hidden
+        logits = self.backbone.get_output_embeddings()(hidden)
+        cap = getattr(self.backbone.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
 
     def _in_context(self, group: Sequence[Example]) -> Iterator[TokenSequence]:
         """One group of examples, as CoRe or as one of its controls packs it."""

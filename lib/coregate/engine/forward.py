@@ -1,7 +1,6 @@
 """The forward pass: from a packed batch to the backbone's last hidden state where it is read."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from coregate.engine.attention import KeyValueCache
+from coregate.engine import views
+from coregate.engine.attention import PACKED, KeyValueCache, take
 from coregate.engine.packing import Batch
 from coregate.engine.rotary import with_rotated_keys
-from coregate.models.backbone import first_position, is_masked
+from coregate.models.families import first_position
 from coregate.models.gate import apply_gate
+
+
+def runs_packed(backbone: Any) -> bool:
+    """Whether a backbone was loaded for the packed path."""
+    return backbone.config._attn_implementation == PACKED
 
 
 def word_embeddings(backbone: Any, batch: Batch, placeholder: int) -> Tensor:
@@ -31,7 +36,7 @@ def with_prompt(words: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
     if prompt.ndim != 2:
         return words
     soft = batch.ids < 0
-    return words.index_put((soft,), prompt.index_select(0, ~batch.ids[soft]))
+    return words.index_put((soft,), take(prompt, ~batch.ids[soft]))
 
 
 def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
@@ -47,7 +52,7 @@ def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
         for position in example.prompt_positions
     ]
     rows, example_index = torch.tensor(gated, device=gates.device).T
-    scaled = apply_gate(embeddings.index_select(0, rows), gates.index_select(0, example_index))
+    scaled = apply_gate(embeddings.index_select(0, rows), take(gates, example_index))
     return embeddings.index_put((rows,), scaled.to(embeddings.dtype))
 
 
@@ -65,68 +70,50 @@ def hidden_states(
     """
     prefix = None
     if prompt.ndim != 2:
-        slots = prompt.index_select(0, batch.slots)
+        slots = take(prompt, batch.slots)
         if rotate_prefix:
             slots = with_rotated_keys(backbone, slots, batch.slot_positions)
         prefix = list(slots.permute(1, 2, 0, 3, 4))  # for each layer: (2, S, heads, head width)
-    if batch.detached is not None:
-        embeddings = torch.where(batch.detached[:, None], embeddings.detach(), embeddings)
-    masked = is_masked(backbone.config)
-    with (_keep_only if masked else _last_mlp_only_at)(batch.read, backbone):
-        hidden = backbone.base_model(
-            inputs_embeds=embeddings[None],
-            position_ids=batch.positions[None] + first_position(backbone.config),
-            attention_mask=embeddings.new_empty(1, 1, 0, 0),  # a 4-D mask is left as it is
-            use_cache=False,
-            layout=batch.layout,
-            prefix=prefix,
-            kv_cache=kv_cache,
-        ).last_hidden_state[0]
-    return (hidden if masked else hidden[batch.read]).float()
+    body = backbone.base_model
+    name, blocks = _blocks(body)
+    last = f"{name}.{len(blocks) - 1}"
+    if ends_at_read := hasattr(getattr(blocks[-1], "attention", None), "output"):  # as in BERT
+        shortcut = {f"{last}.attention.output": partial(_keep_only, batch.read)}
+    else:
+        mlp = "mlp" if hasattr(blocks[-1], "mlp") else "ffn"
+        shortcut = {f"{last}.{mlp}": partial(_only_at, batch.read)}
+    hidden = views.wrapped(body, shortcut)(
+        inputs_embeds=embeddings[None],
+        position_ids=batch.positions[None] + first_position(backbone.config),
+        attention_mask=embeddings.new_empty(1, 1, 0, 0),  # a 4-D mask is left as it is
+        use_cache=False,
+        layout=batch.layout,
+        prefix=prefix,
+        kv_cache=kv_cache,
+    ).last_hidden_state[0]
+    return (hidden if ends_at_read else hidden[batch.read]).float()
 
 
-@contextmanager
-def checkpointed(backbone: Any, on: bool) -> Iterator[None]:
-    """Gradient checkpointing: keep only each block's input, and run it again on the way back.
+def checkpointed(backbone: Any) -> Any:
+    """The backbone with gradient checkpointing: each block is run again on the way back.
 
     Unlike transformers' own, it needs no training mode, which would bring dropout, and it keeps a
     prefix. The last block is left whole, since the backward pass needs it at once.
     """
-    blocks = _blocks(backbone)[:-1] if on and torch.is_grad_enabled() else []
-    for block in blocks:
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-    try:
-        yield
-    finally:
-        for block in blocks:
-            del block.forward
+    name, blocks = _blocks(backbone)
+    again = partial(checkpoint, use_reentrant=False)
+    return views.wrapped(backbone, {f"{name}.{i}": again for i in range(len(blocks) - 1)})
 
 
-def _blocks(backbone: Any) -> list[Any]:
-    return list(next(m for m in backbone.base_model.modules() if isinstance(m, nn.ModuleList)))
+def _blocks(model: nn.Module) -> tuple[str, nn.ModuleList]:
+    lists = ((name, m) for name, m in model.named_modules() if isinstance(m, nn.ModuleList))
+    return next(lists, ("", nn.ModuleList()))
 
 
-@contextmanager
-def _keep_only(rows: Tensor, backbone: Any) -> Iterator[None]:
-    def gather(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(x.index_select(1, rows) for x in inputs)  # attention's output, and its input
-
-    with _blocks(backbone)[-1].attention.output.register_forward_pre_hook(gather):
-        yield
+def _keep_only(rows: Tensor, forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    return forward(*(x.index_select(1, rows) for x in inputs))  # attention's output, and its input
 
 
-@contextmanager
-def _last_mlp_only_at(rows: Tensor, backbone: Any) -> Iterator[None]:
-    mlp = _blocks(backbone)[-1].mlp
-    shape = torch.Size()
-
-    def gather(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        nonlocal shape
-        shape = inputs[0].shape
-        return inputs[0].index_select(1, rows)
-
-    def scatter(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        return output.new_zeros(shape).index_add(1, rows, output)
-
-    with mlp.register_forward_pre_hook(gather), mlp.register_forward_hook(scatter):
-        yield
+def _only_at(rows: Tensor, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    output = forward(hidden.index_select(1, rows))
+    return output.new_zeros(hidden.shape).index_add(1, rows, output)

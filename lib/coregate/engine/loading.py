@@ -1,4 +1,4 @@
-"""A backbone made ready for the packed forward pass."""
+"""A backbone made ready for the packed path or the plain one."""
 
 from typing import Any
 
@@ -7,9 +7,15 @@ from torch import nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from coregate.engine import plain, products
 from coregate.engine.attention import PACKED
 from coregate.engine.sharing import shared
 from coregate.models.backbone import load_language_model
+from coregate.models.families import is_packed
+
+
+class WeightsDoNotFit(MemoryError):
+    """A model is too large for its device, so no run on it can start."""
 
 
 def load_backbone(
@@ -27,12 +33,26 @@ def load_backbone(
     """
 
     def load() -> Any:
-        model = load_language_model(name, config, revision, attn_implementation=PACKED)
+        if is_packed(config):
+            model = load_language_model(name, config, revision, attn_implementation=PACKED)
+        else:
+            plain.check(model := load_language_model(name, config, revision), name)
         for module in list(model.base_model.modules()):
             if isinstance(getattr(module, "act", None), NewGELUActivation):
                 module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
-            if precision == "bf16" and not trainable and isinstance(module, nn.Linear | Conv1D):
+            in_block = (
+                type(module) in (nn.Linear, Conv1D) and module is not model.get_output_embeddings()
+            )
+            if precision == "bf16" and not trainable and in_block:
                 module.to(torch.bfloat16)
-        return model.requires_grad_(trainable).eval().to(device)
+        products.use_onednn(model)
+        try:
+            return model.requires_grad_(trainable).eval().to(device)
+        except torch.OutOfMemoryError as error:
+            gigabytes = sum(weight.nbytes for weight in model.parameters()) / 1e9
+            raise WeightsDoNotFit(
+                f"The {gigabytes:.1f} GB of {name!r} in {precision} do not fit on {device}. Free "
+                'that device, set precision="bf16", or take a smaller model.'
+            ) from error
 
     return load() if trainable else shared((name, revision, precision, device), load)

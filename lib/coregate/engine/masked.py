@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from coregate.data.example import Example
+from coregate.engine.forward import runs_packed
 from coregate.engine.packing import Batch, LossTerm, TokenSequence, weighted
 from coregate.models.losses import Criterion, cross_entropy, fluency_loss, masked_loss
 
@@ -62,16 +63,24 @@ class MaskedHead:
 
         A logit is a log-probability plus a constant of its row, so the softmax is the same.
         """
+        if not runs_packed(self.backbone):
+            return hidden[:, self.label_tokens]
         output = self.backbone.get_output_embeddings()
+        bias = None if output.bias is None else output.bias[self.label_tokens]
         rows = prompt[self.dart.first_label :] if self.dart else output.weight[self.label_tokens]
-        return F.linear(self.features(hidden), rows, output.bias[self.label_tokens])
+        return F.linear(self.features(hidden), rows, bias)
 
     def features(self, hidden: Tensor) -> Tensor:
         """The LM head up to its output layer: (R, D)."""
-        if self.backbone.config.model_type == "bert":
-            return self.backbone.cls.predictions.transform(hidden)
-        head = self.backbone.lm_head
-        return head.layer_norm(F.gelu(head.dense(hidden)))
+        model = self.backbone
+        match model.config.model_type:
+            case "bert":
+                return model.cls.predictions.transform(hidden)
+            case "distilbert":
+                return model.vocab_layer_norm(model.activation(model.vocab_transform(hidden)))
+            case "modernbert":
+                return model.head(hidden)
+        return model.lm_head.layer_norm(F.gelu(model.lm_head.dense(hidden)))
 
     def _fluency(self, examples: Sequence[Example], dart: Dart) -> LossTerm:
         """DART's fluency loss, on a corrupted copy of each example that has any text."""

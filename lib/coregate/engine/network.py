@@ -3,20 +3,21 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from coregate.data.example import Example
-from coregate.engine import forward, packing
+from coregate.engine import forward, packing, plain, views
 from coregate.engine.attention import KeyValueCache
 from coregate.engine.causal import CausalHead
 from coregate.engine.masked import MaskedHead
 from coregate.engine.packing import Batch, TokenSequence
+from coregate.models.families import embedding_width
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,33 @@ class Network:
         gates: Tensor | None = None,
         kv_cache: KeyValueCache | None = None,
     ) -> Tensor:
-        """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values."""
-        with self._autocast(), forward.checkpointed(self.backbone, self.gradient_checkpointing):
-            words = forward.word_embeddings(self.backbone, batch, self.placeholder)
+        """IGATE Eq. 2 to 6, up to the head: (R, D). `gates` replaces the gate's own values.
+
+        On the plain path the model's own head is part of the pass, so these are logits: (R, V).
+        """
+        backbone = self.backbone
+        if self.gradient_checkpointing and torch.is_grad_enabled():
+            backbone = forward.checkpointed(backbone)
+        with self._autocast():
+            words = forward.word_embeddings(backbone, batch, self.placeholder)
             embeddings = forward.with_prompt(words, prompt, batch)
             if gates is None and self.gate is not None:
                 gates = self.gate(forward.each_example(words, batch))
             if gates is not None:
                 embeddings = forward.with_gates(embeddings, gates, batch)
+            if batch.detached is not None:
+                embeddings = torch.where(batch.detached[:, None], embeddings.detach(), embeddings)
+            if not forward.runs_packed(backbone):
+                return plain.logits(backbone, embeddings, batch, kv_cache)
             return forward.hidden_states(
-                self.backbone, embeddings, prompt, batch, kv_cache, self.rotate_prefix
+                backbone, embeddings, prompt, batch, kv_cache, self.rotate_prefix
             )
 
     def backward(self, examples: Sequence[Example]) -> float:
         """Accumulate the gradient of these examples' mean loss, and return that loss."""
-        if self.backbone.is_activation_checkpointing:
+        if any(vars(m).get("gradient_checkpointing") for m in self.backbone.modules()):
             raise ValueError(
-                "The backbone's own checkpointing does not work in the packed pass. Turn it off, "
+                "The backbone's own checkpointing does not work with ours. Turn it off, "
                 "and give the classifier gradient_checkpointing=True or a lower token_budget."
             )
         # The prompt's encoder runs once each way, however many passes the batch needs.
@@ -90,7 +101,7 @@ class Network:
         done, kv_cache, found = 0, None, array("f")
         sequence: Callable[[Example], TokenSequence] = self.head.scoring_sequence
         # While an outer autocast is open, even an idle one, trained weights are cast only once.
-        with self.dropout(False), torch.autocast(self.backbone.device.type, enabled=False):
+        with torch.autocast(self.backbone.device.type, enabled=False):
             prompt = self.prompt()
             if demonstrations:
                 assert isinstance(self.head, CausalHead)
@@ -111,12 +122,18 @@ class Network:
     def gate_values(self, examples: Iterable[Example]) -> Tensor:
         """The gate's weights for each example, on the CPU: (rows, D)."""
         assert self.gate is not None
-        found = [torch.empty(0, self.backbone.config.hidden_size)]
+        found = [torch.empty(0, embedding_width(self.backbone))]
         for batch in self._passes(map(self.head.scoring_sequence, examples)):
-            with self.dropout(False), self._autocast():
+            with self._autocast():
                 words = forward.word_embeddings(self.backbone, batch, self.placeholder)
                 found.append(self.gate(forward.each_example(words, batch)).float().cpu())
         return torch.cat(found)
+
+    def without_dropout(self) -> Self:
+        """The same network for scoring. The modules themselves stay in whatever mode they are."""
+        gate = None if self.gate is None else views.without_dropout(self.gate)
+        head = replace(self.head, backbone=views.without_dropout(self.backbone))
+        return replace(self, prompt=views.without_dropout(self.prompt), gate=gate, head=head)
 
     @contextmanager
     def dropout(self, on: bool, *, in_backbone: bool = True) -> Iterator[None]:

@@ -16,6 +16,8 @@ from coregate.data.example import Example
 from coregate.engine.attention import Layout
 from coregate.models.losses import Criterion, Route
 
+_BRANCH_TOKENS = 128  # in one block of attention, so that its cost is linear in the label phrases
+
 
 @dataclass
 class TokenSequence:
@@ -97,6 +99,7 @@ class Batch:
     targets: Tensor  # (A,) its id
     answer_index: Tensor  # (A,) the answer that it belongs to
     answers: int
+    sequences: Sequence[TokenSequence]
 
 
 def weighted(criterion: Criterion, batch: Batch) -> Criterion:
@@ -144,7 +147,7 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
 
     detached = torch.tensor([flag for sequence in sequences for flag in sequence.detached()])
     own_row = torch.where(is_token, token_row, is_token.sum() + (~is_token).cumsum(0) - 1)
-    layout = _layout(sequences, is_token, 2 * own_row + (detached & ~is_token))
+    layout = _layout(sequences, is_token, positions, 2 * own_row + (detached & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
         examples = [(rows[index], example) for index, example in examples]
@@ -161,27 +164,47 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
         targets=targets.to(device),
         answer_index=answer_index.to(device),
         answers=answer_count,
+        sequences=sequences,
     )
 
 
-def _layout(sequences: Sequence[TokenSequence], is_token: Tensor, key_rows: Tensor) -> Layout:
-    """A block is a sequence or, where earlier examples are detached, one example of it."""
+def _layout(
+    sequences: Sequence[TokenSequence], is_token: Tensor, positions: Tensor, key_rows: Tensor
+) -> Layout:
+    """Each block's keys: the cached ones, the earlier ones on branch 0, and its own."""
     lengths, causal = [len(sequence) for sequence in sequences], sequences[0].causal
-    plain = (not s.past and s.route.earlier_examples and not any(s.branches) for s in sequences)
-    if is_token.all() and all(plain):
-        return Layout(lengths, lengths, None, [None] * len(lengths), causal)
+    simple = (not s.past and s.route.earlier_examples and not any(s.branches) for s in sequences)
+    if is_token.all() and all(simple):
+        return Layout(lengths, lengths, None, [None] * len(lengths), causal, positions, positions)
 
-    sources, masks = [], []
-    for s, tokens, rows in zip(
-        sequences, is_token.split(lengths), key_rows.split(lengths), strict=True
-    ):
-        past = torch.arange(s.past)
-        branches = torch.tensor([0] * s.past + s.branches)
-        sees = ((branches == 0) | (branches == branches[s.past :, None])).tril(s.past)
-        for start, end in pairwise([*([0] if s.route.earlier_examples else s.starts), len(s)]):
-            without_gradient = rows[:start] | 1  # the odd row of each pair
-            own = s.past + torch.cat([without_gradient, rows[start:end]])
-            sources.append(torch.cat([past, own]))
-            masks.append(sees[start:end, : s.past + end][tokens[start:end]])
+    sources, masks, key_positions = [], [], []
+    parts = (x.split(lengths) for x in (is_token, positions, key_rows))
+    for s, tokens, own_positions, rows in zip(sequences, *parts, strict=True):
+        past, branches = torch.arange(s.past), torch.tensor(s.branches)
+        trunk = (branches == 0).nonzero()[:, 0]
+        for start, end in pairwise([*_block_starts(s), len(s)]):
+            earlier = trunk[trunk < start]
+            # The odd row of each pair is the key without a gradient.
+            earlier_rows = rows[earlier] | int(not s.route.earlier_examples)
+            sources.append(torch.cat([past, s.past + earlier_rows, s.past + rows[start:end]]))
+            key_positions.append(
+                torch.cat([past, own_positions[earlier], own_positions[start:end]])
+            )
+            own = branches[start:end]
+            sees = ((own == 0) | (own == own[:, None])).tril()
+            mask = torch.cat([sees.new_ones(len(own), s.past + len(earlier)), sees], 1)
+            masks.append(mask[tokens[start:end]])
     sizes = [len(mask) for mask in masks], [len(keys) for keys in sources]
-    return Layout(*sizes, torch.cat(sources), [*masks], causal)
+    where = positions[is_token], torch.cat(key_positions)
+    return Layout(*sizes, torch.cat(sources), [*masks], causal, *where)
+
+
+def _block_starts(sequence: TokenSequence) -> list[int]:
+    """A block is a sequence, some of its label phrases, or an example whose context is detached."""
+    if not sequence.route.earlier_examples:
+        return sequence.starts
+    starts = [0]
+    for index, (before, branch) in enumerate(pairwise(sequence.branches), 1):
+        if before and branch not in (0, before) and index - starts[-1] >= _BRANCH_TOKENS:
+            starts.append(index)
+    return starts

@@ -16,7 +16,7 @@ def with_rotated_keys(backbone: Any, slots: Tensor, positions: Tensor) -> Tensor
     flat = keys.flatten(1, 2)[None]  # (1, S, layers × heads, head width): all heads rotate alike
     angles = backbone.base_model.rotary_emb(flat, positions[None])
     own_code: Any = inspect.getmodule(backbone)
-    if backbone.config.model_type == "llama":
+    if backbone.config.model_type != "gptj":
         _, flat = own_code.apply_rotary_pos_emb(flat, flat, *angles, unsqueeze_dim=2)
     else:  # GPT-J rotates only the first of a head's channels
         rotated = backbone.config.rotary_dim or flat.shape[-1]

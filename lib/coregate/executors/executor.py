@@ -105,11 +105,13 @@ class Executor:
             for name, value in SLURM_DEFAULTS.items()
             if not _REPLACED_BY.get(name, set()) & self.slurm.keys()
         }
-        return {
+        settings = {
             name: value
             for name, value in (defaults | dict(self.slurm)).items()
             if value is not None and value is not False and (value or "gpus" not in name)
         }
+        # sbatch refuses gpus_per_task without a number of tasks.
+        return settings | ({"ntasks_per_node": 1} if "gpus_per_task" in settings else {})
 
     def device(self, asked: str) -> str:
         """A worker's device. One that was given a GPU must fail rather than go on without it."""

@@ -3,10 +3,12 @@
 import time
 import traceback
 from contextlib import closing
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 import torch
 
+from coregate.engine.loading import WeightsDoNotFit
 from coregate.progress import Progress
 
 if TYPE_CHECKING:
@@ -27,13 +29,15 @@ def run_inline(sweep: "Sweep", device: torch.device, progress: Progress) -> None
 
     def do_what_is_free() -> None:
         with closing(sweep.take(sweep.unfinished(failures))) as ours:
-            for name in ours:
+            for name in filterfalse(failures.__contains__, ours):
                 progress.finished(over(), starting=sweep.jobs[name].name)
                 try:
                     sweep.make(name, device, progress.advance)
                 except Exception as error:
                     print(f"{name} failed: {type(error).__name__}: {error}")
                     failures[name] = _without_frames(error)
+                    if isinstance(error, WeightsDoNotFit):
+                        failures.update(dict.fromkeys(sweep.on_the_same_model(name), error))
 
     do_what_is_free()
     if others := sweep.unfinished(failures):

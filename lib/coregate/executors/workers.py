@@ -24,6 +24,7 @@ import torch
 from coregate import registry
 from coregate.allocation import tune_allocator
 from coregate.devices import resolve_device
+from coregate.engine.loading import WeightsDoNotFit
 from coregate.executors.executor import SweepError
 from coregate.executors.pools import Pool
 from coregate.progress import Progress
@@ -63,9 +64,14 @@ def _attempt(sweep: "Sweep", name: str, device: torch.device) -> None:
         try:
             with _marked(scratch / f"{name}.{uuid.uuid4().hex}.started"):
                 sweep.make(name, device, lambda share: None)
-        except Exception:
+        except Exception as error:
             traceback.print_exc()
             failed.touch()
+            for other in (
+                sweep.on_the_same_model(name) if isinstance(error, WeightsDoNotFit) else ()
+            ):
+                (scratch / f"{other}.log").write_text(f"{error}\n", encoding="utf-8")
+                (scratch / f"{other}.failed").touch()
             torch.empty(1, device=device).zero_().item()  # a CUDA fault must end this worker
 
 

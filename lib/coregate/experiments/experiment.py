@@ -252,6 +252,7 @@ class Experiment:
             runs = [job for job in jobs if isinstance(job, Run)]
             if runs := [run for run in runs if self.retrain or not self.store.get(run)]:
                 print(cost_estimate(runs))
+                self.check_device()
         records = sweep(
             jobs,
             self.store,
@@ -265,6 +266,17 @@ class Experiment:
             on = ", ".join(map(task_title, mixed))
             print(f"The runs on {on} mix bf16 and fp32, which adds to their differences.")
         return records
+
+    def check_device(self) -> None:
+        """Say where the `paper` profile will train, and refuse a CPU that nobody asked for."""
+        if self.profile != "paper" or self.executor.kind == "slurm":
+            return
+        if self.device.type == "cpu" and self.given.get("device", "auto") == "auto":
+            raise ValueError(
+                "The paper profile needs a GPU, and torch finds none. Install torch for your "
+                'driver, take the profile "cpu", or set device="cpu" to train here for weeks.'
+            )
+        print(f"Training on {self.device}.")
 
     def results(self, grid: Sequence[Run], arms: Arms | None = None) -> pd.DataFrame:
         """Sweep the part of `grid` that `so_far` keeps, and return `report.results` of it.

@@ -9,7 +9,8 @@ import torch
 import transformers
 
 from coregate.data.encoding import Encoder
-from coregate.models.backbone import inspect_model, is_masked
+from coregate.models.backbone import inspect_model
+from coregate.models.families import embedding_width, is_masked
 from coregate.models.gate import build_gate
 from coregate.models.prompts import build_prompt
 from coregate.runs import Record
@@ -38,7 +39,7 @@ def _count(as_json: str) -> int:
         backbone = getattr(transformers, kind).from_config(config)
         slots = encoder.prefix_length or encoder.slots
         prompt = build_prompt(settings.prompt, slots, encoder.copied, backbone, seed=0)
-        gate = build_gate(settings.gate, config.hidden_size, 0, meta)
+        gate = build_gate(settings.gate, embedding_width(backbone), 0, meta)
     modules = [prompt, gate, backbone.requires_grad_(settings.train_backbone)]
     return sum(
         p.numel() for m in modules if m is not None for p in m.parameters() if p.requires_grad

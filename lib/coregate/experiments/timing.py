@@ -1,5 +1,6 @@
 """The instruments of the speed notebook: a clock, peak memory, a profile and a fresh process."""
 
+import math
 import multiprocessing
 import os
 import pickle
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,12 +18,14 @@ import torch
 
 from coregate.allocation import tune_allocator
 from coregate.data.rows import Row
+from coregate.engine import products
 
 # A part of an operation's name, and the kind of work that it is. The first that fits counts.
 _KINDS = {
     "attention": "attention",
     "convolution": "convolutions",
     "mm": "matrix products",
+    "_linear_pointwise": "matrix products",
     "gelu": "GELU",
     "layer_norm": "layer norm",
     "adam": "optimizer",
@@ -88,13 +92,16 @@ def peak_gb(device: torch.device) -> float:
 
 
 def product_rate(precision: str, device: torch.device, seconds: float = 2) -> float:
-    """The best GFLOP/s seen in one large matrix product, which is the limit for any step."""
+    """The best GFLOP/s of one large matrix product, by any library: the limit for a step."""
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
     size = 1024 if device.type == "cpu" else 8192
     x, out = (torch.randn(size, size, dtype=dtype, device=device) for _ in range(2))
+    ways = [partial(torch.mm, x, out=out)]
+    if products.applies(x, x):
+        ways.append(partial(products.product, x))
     best, end = float("inf"), time.perf_counter() + seconds
     while time.perf_counter() < end:
-        best = min(best, seconds_of(lambda w: torch.mm(x, w, out=out), x, device))
+        best = min(best, *(seconds_of(way, x, device) for way in ways))
     return 2 * size**3 / best / 1e9
 
 
@@ -117,19 +124,28 @@ def _call(pickled: bytes) -> Any:
 
 def _profile(arm: Arm, rows: Sequence[Row], device: torch.device) -> dict[str, Any]:
     """A step's time in percent by kind of operation, and its products' GFLOP over all its time."""
+    undisturbed = seconds_of(arm.train, rows, device)  # the profiler slows a short step
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
-    with torch.profiler.profile(with_flops=True) as profiler:
+    with torch.profiler.profile(with_flops=True, record_shapes=True) as profiler:
         seconds = seconds_of(arm.train, rows, device)
     spent: dict[str, float] = {}
     operations = 0
     for event in profiler.events():
-        if event.key.startswith(("aten::", "Optimizer")):
+        if event.key.startswith(("aten::", "mkldnn::", "Optimizer")):
             kind = next((k for part, k in _KINDS.items() if part in event.key.lower()), "other")
             own = (
                 event.self_cpu_time_total if device.type == "cpu" else event.self_device_time_total
             )
             spent[kind] = spent.get(kind, 0) + own / 1e4 / seconds
             again = event.cpu_parent and event.cpu_parent.key == event.key  # as under autocast
-            operations += (event.flops or 0) * (kind == "matrix products" and not again)
+            operations += _operations(event) * (kind == "matrix products" and not again)
     spent["other"] = 100 - sum(share for kind, share in spent.items() if kind != "other")
-    return {"percent": spent, "gflops": operations / seconds / 1e9}
+    return {"percent": spent, "gflops": operations / undisturbed / 1e9}
+
+
+def _operations(event: Any) -> int:
+    """The profiler counts those of torch's own products, but not those of oneDNN's."""
+    if "_linear_pointwise" not in event.key:
+        return event.flops or 0
+    x, weight = event.input_shapes[:2]
+    return 2 * math.prod(x) * weight[0]

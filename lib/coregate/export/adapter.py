@@ -11,7 +11,7 @@ from torch import Tensor
 from coregate.data.template import Template
 from coregate.engine.rotary import with_rotated_keys
 from coregate.files import check_writable, replacing
-from coregate.models.backbone import is_masked
+from coregate.models.families import is_masked
 from coregate.settings import Settings
 
 
@@ -25,7 +25,7 @@ def write(
     gated: bool,
 ) -> None:
     """Write the prompt encoder's output, `vectors`, as PEFT stores a trained prompt or prefix."""
-    config = backbone.config
+    config = backbone.config.get_text_config()
     if reason := _obstacle(settings, is_masked(config), gated):
         raise ValueError(f"Cannot export to PEFT: {reason}. Use save to keep this model.")
     check_writable(folder, "the adapter", "folder")
@@ -43,7 +43,7 @@ def write(
         "num_transformer_submodules": 1,
         "num_layers": config.num_hidden_layers,
         "num_attention_heads": config.num_attention_heads,
-        "token_dim": config.hidden_size,
+        "token_dim": vectors.shape[-1],
     }
     if settings.prompt_fills == "prefix":  # PEFT's order is ours: (P, layers, 2, heads, head width)
         heads, width = vectors.shape[-2:]
@@ -71,6 +71,7 @@ def _obstacle(settings: Settings, masked: bool, gated: bool) -> str | None:
         return "the prompt needs the backbone that was trained with it, and an adapter holds none"
     if any(piece.kind != "soft" for piece in template.pieces[: template.soft_slots]):
         return (
-            f"PEFT puts its prompt at the front, and {settings.template!r} has {{soft}} after text"
+            f"PEFT puts its prompt at the front, and {settings.template!r} has {{soft}} after text "
+            "or a token"
         )
     return None

@@ -20,12 +20,12 @@ from torch import nn
 
 from coregate import registry
 from coregate.export import card
-from coregate.files import check_writable, fsync, replacing, sha256
+from coregate.files import check_writable, folder_digests, fsync, needing_space, replacing, sha256
 from coregate.models.backbone import fingerprint
 from coregate.quiet import quiet_loading
 from coregate.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "coregate.json"
 _WEIGHTS = re.compile("weights-[0-9a-f]{16}")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OSError)
@@ -43,6 +43,9 @@ class SavedModel:
     source: str  # where the backbone first came from
     revision: str | None
     fingerprint: str
+    # Of a frozen backbone from a folder: a digest of all its weights, and one of each small file.
+    whole_fingerprint: str | None = None
+    files: Mapping[str, str] | None = None
 
     def backbone_arguments(self, moved_to: str | None) -> dict[str, Any]:
         """The `model` and `revision` to build a classifier with."""
@@ -50,12 +53,20 @@ class SavedModel:
             raise ValueError(
                 f"{self.folder} holds its own trained backbone, so it takes no other model."
             )
+        if self.files and not moved_to and Path(self.source).is_dir():
+            now = folder_digests(Path(self.source))
+            if changed := [name for name, then in self.files.items() if now.get(name) != then]:
+                raise ValueError(
+                    f"{', '.join(changed)} in {self.source} changed after {self.folder} was saved. "
+                    "Restore that folder or, to use it as it is now, name it with model=."
+                )
         model = str(self.weights / "backbone") if self.included else moved_to or self.source
         return {"model": model, "revision": self.revision if model == self.source else None}
 
     def restore(self, modules: Mapping[str, nn.Module | None], backbone: Any) -> None:
         """Load every stored weight into `modules`, once `backbone` is known to be the right one."""
-        if fingerprint(backbone) != self.fingerprint:
+        expected = self.whole_fingerprint or self.fingerprint
+        if fingerprint(backbone, whole=bool(self.whole_fingerprint)) != expected:
             raise ValueError(
                 f"{backbone.name_or_path!r} does not have the weights that {self.folder} was "
                 f"trained on, which were those of {self.source!r}"
@@ -105,7 +116,8 @@ def write(
     source = Path(settings.model)
     try:
         trained = settings.train_backbone or any(p.requires_grad for p in backbone.parameters())
-        _write_weights(weights, modules, [backbone, tokenizer] if trained else [])
+        with needing_space(folder):
+            _write_weights(weights, modules, [backbone, tokenizer] if trained else [])
         manifest = {
             "format": FORMAT,
             "coregate": version("coregate"),
@@ -116,6 +128,7 @@ def write(
                 "source": str(source.resolve()) if source.is_dir() else settings.model,
                 "revision": revision,
                 "fingerprint": fingerprint(backbone),
+                **(_folder_state(source, backbone) if source.is_dir() and not trained else {}),
             },
             "weights": weights.name,
             "sha256": {name: sha256(weights / name) for name in _files(weights)},
@@ -137,12 +150,15 @@ def read(folder: Path) -> SavedModel:
     """What `write` wrote. No code is loaded: a user's gate or prompt must be registered first."""
     manifest = _read_manifest(folder)
     try:
+        if manifest["format"] == 1:  # its template's pieces were tokenized one by one
+            manifest["settings"]["tokenization"] = "separate"
         recorded = Settings.as_recorded(manifest["settings"])
         registered, history = dict(manifest.get("registered", {})), list(manifest["history"])
         names = {kind: getattr(recorded, registry.KINDS[kind][0]) for kind in registered}
         origin = [
             manifest["backbone"][k] for k in ("included", "source", "revision", "fingerprint")
         ]
+        origin += [manifest["backbone"].get(key) for key in ("whole_fingerprint", "files")]
         weights = _verified_weights(folder, manifest)
     except _MALFORMED as error:
         raise _damaged(folder, error) from error
@@ -178,6 +194,17 @@ def check_rebuildable(name: str, module: nn.Module | None, rebuilt: nn.Module | 
             f'coregate.register("{name}", "mine"), build the classifier with {name}="mine", and '
             "copy the weights over with load_state_dict."
         )
+
+
+def _folder_state(source: Path, backbone: Any) -> dict[str, Any]:
+    """A hub model is pinned by its commit. A folder can change under its name, in any file."""
+    read_by_transformers = (".json", ".txt", ".model")
+    files = {
+        name: digest
+        for name, digest in folder_digests(source).items()
+        if name.endswith(read_by_transformers) and name != MANIFEST
+    }
+    return {"whole_fingerprint": fingerprint(backbone, whole=True), "files": files}
 
 
 def _with_weights(modules: Mapping[str, nn.Module | None]) -> dict[str, nn.Module]:

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
-from coregate.models.backbone import is_masked
+from coregate.models.families import embedding_width, is_masked
 from coregate.registry import built_in, lookup
 from coregate.seeding import seeded
 
@@ -28,7 +29,7 @@ class Prompt(nn.Module):
     @classmethod
     def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
         """A new prompt of `slots` vectors. `words` are the tokens that it replaces, if any."""
-        return cls(slots, backbone.config.hidden_size)
+        return cls(slots, embedding_width(backbone))
 
 
 @built_in("prompt", "softprompt")
@@ -45,7 +46,9 @@ class Softprompt(Prompt):
 
     @classmethod
     def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
-        return cls(slots, backbone.get_input_embeddings().weight)
+        table = backbone.get_input_embeddings()  # called, since Gemma's scales what it looks up
+        common = torch.arange(min(VOCABULARY_SAMPLE, len(table.weight)), device=table.weight.device)
+        return cls(slots, table(common))
 
     def forward(self) -> Tensor:
         return self.vectors  # (P, D)
@@ -66,13 +69,14 @@ class PTuning(Prompt):
     @classmethod
     def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
         """Each direction of the LSTM has half the width beside a GPT, and all of it in IGATE."""
-        width = backbone.config.hidden_size
+        width = embedding_width(backbone)
         return cls(slots, width, hidden=width if is_masked(backbone.config) else width // 2)
 
     def forward(self) -> Tensor:
-        # oneDNN would reorder the weights at each call, which takes longer than a few slots do.
-        with torch.backends.mkldnn.flags(False, None, None, None):
-            return self.mlp(self.lstm(self.table)[0])  # (P, D)
+        # A second, shorter sequence keeps torch from giving the LSTM to oneDNN, which would reorder
+        # its weights at every step.
+        encoded, _ = self.lstm(pack_sequence([self.table, self.table[:1]]))
+        return self.mlp(unpack_sequence(encoded)[0])  # (P, D)
 
 
 @built_in("prompt", "prefix")
@@ -87,7 +91,7 @@ class Prefix(Prompt):
     def __init__(self, slots: int, config: Any) -> None:
         super().__init__()
         width, heads = config.hidden_size, config.num_attention_heads
-        head_width = getattr(config, "head_dim", width // heads)
+        head_width = getattr(config, "head_dim", None) or width // heads
         heads = getattr(config, "num_key_value_heads", heads)
         self.shape = torch.Size((config.num_hidden_layers, 2, heads, head_width))
         self.table = nn.Parameter(torch.randn(slots, width))
@@ -136,7 +140,7 @@ class NoPrompt(Prompt):
 
     @classmethod
     def build(cls, slots: int, backbone: Any, words: Sequence[int]) -> nn.Module:
-        return cls(backbone.config.hidden_size)
+        return cls(embedding_width(backbone))
 
     def forward(self) -> Tensor:
         return self.vectors  # (0, D)
@@ -152,7 +156,7 @@ def build_prompt(
     method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
 ) -> nn.Module:
     """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
-    found, width = lookup("prompt", method), backbone.config.hidden_size
+    found, width = lookup("prompt", method), embedding_width(backbone)
     with seeded(seed):
         if found is traits(method):
             prompt = found.build(slots, backbone, copied)

@@ -51,7 +51,7 @@ class Table:
         sheet: str | None = None,
     ) -> None:
         self.path, self.columns, self.sheet = Path(path).expanduser(), columns, sheet
-        self.format = format_of(self.path)
+        self.format, self.encoding = format_of(self.path), encoding  # None if it is detected
         self._doubts: set[str] = set()
         if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises for a long text)
             raise ValueError(

@@ -64,7 +64,7 @@ def prompt_cosines(model: PromptClassifier, row: Row) -> dict[str, Any]:
     batch = packing.collate([network.head.scoring_sequence(example)], False, model.device)
     words = forward.word_embeddings(model.backbone, batch, network.placeholder)
     before = forward.with_prompt(words, model.prompt(), batch)[example.prompt_positions].cpu()
-    after = before * network.gate_values([example])
+    after = before * network.without_dropout().gate_values([example])
     text = example.positions("field")
     tokens = normalize(words[text]).cpu()
     return {

@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -33,6 +33,27 @@ class Record:
 
     def __repr__(self) -> str:
         return f"Record({self.kind} on {self.data['name']})"
+
+    def checked(self) -> Self:
+        """The record itself, unless a field that its readers need is missing or short."""
+        needed: dict[str, tuple[Any, ...]] = {"data": (self.data, "name", "fingerprint")}
+        if self.kind == "run":
+            needed["config.settings"] = self.config["settings"], "model", "template", "label_words"
+            needed["data"] += ("classes", "rows")
+            needed["metrics"] = self.metrics, "accuracy"
+            needed["provenance"] = self.provenance, "precision"
+            needed["probes"] = self.probes, "probabilities"
+        for part, (found, *keys) in needed.items():
+            if missing := [key for key in keys if key not in found]:
+                raise ValueError(f"it has no {part}.{missing[0]}")
+        if self.kind == "run":
+            rows = self.data["rows"]["test"]
+            by_row: dict[str, Any] = {"predictions": self.predictions, "labels": self.labels}
+            by_row |= {"probabilities": self.probes["probabilities"], "scores": self.scores}
+            for name, values in by_row.items():
+                if len(values) != rows:
+                    raise ValueError(f"it has {len(values)} {name} for {rows} test rows")
+        return self
 
     @property
     def settings(self) -> Settings:
@@ -90,4 +111,4 @@ def tensor_to_json(tensor: Tensor) -> dict[str, Any]:
 def tensor_from_json(stored: dict[str, Any]) -> Tensor:
     """The inverse of `tensor_to_json`."""
     values = np.frombuffer(base64.b64decode(stored["float32_base64"]), "<f4")
-    return torch.tensor(values).view(stored["shape"])
+    return torch.tensor(values.reshape(stored["shape"]))

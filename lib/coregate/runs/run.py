@@ -13,7 +13,7 @@ from coregate.data.encoding import Encoder
 from coregate.data.fewshot import with_variants
 from coregate.data.tasks import Task
 from coregate.data.template import Template
-from coregate.files import sha256
+from coregate.files import folder_digests
 from coregate.models.backbone import hub_commit, inspect_model
 from coregate.runs.jobs import Advance, Job, digest
 from coregate.runs.osgr import Osgr
@@ -134,14 +134,8 @@ class Run(Job):
 def model_revision(name: str) -> str | None:
     """The commit of a downloaded hub model, or a digest of a model folder's files."""
     if Path(name).is_dir():
-        files = sorted(path for path in Path(name).resolve().iterdir() if path.is_file())
-        return digest([(path.name, _file_digest(path, path.stat().st_mtime_ns)) for path in files])
+        return digest(list(folder_digests(Path(name)).items()))
     return hub_commit(name)
-
-
-@cache
-def _file_digest(path: Path, modified: int) -> str:
-    return sha256(path)
 
 
 _inspect = cache(inspect_model)

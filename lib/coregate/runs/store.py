@@ -17,7 +17,7 @@ class RunStore:
     """Reads and writes records. A file is either absent or whole."""
 
     def __init__(self, folder: str | os.PathLike[str], also_read: Path | None = None) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         self.also_read = also_read  # a second folder of records, which is never written to
 
     def path(self, job: Job) -> Path:
@@ -93,7 +93,8 @@ def read_record(path: Path) -> Record:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         if content["format"] <= FORMAT:
-            return Record(**{f.name: content[f.name] for f in fields(Record) if f.name in content})
+            known = {f.name: content[f.name] for f in fields(Record) if f.name in content}
+            return Record(**known).checked()
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(
             f"The record {path} is damaged ({type(error).__name__}: {error}). "

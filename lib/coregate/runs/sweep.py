@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -64,6 +65,8 @@ def sweep(
         for name, record in records.items():
             if task := tasks.get((unique[name].task, unique[name].split)):
                 _check_same_copy(unique[name].rows(task), record)
+    if data_dir is not None and not pending:
+        _note_other_copies([(unique[name], record) for name, record in records.items()], data_dir)
     if pending.keys() - records.keys() or (pending and not executor.inline):
         store.check_writable()
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
@@ -142,6 +145,11 @@ class Sweep:
             record = job.execute(self.tasks[job.task, job.split], device, advance)
             write_record(self.path(name), record)
 
+    def on_the_same_model(self, name: str) -> list[str]:
+        """The other unfinished jobs that would load the same frozen model."""
+        model = self.jobs[name].frozen_model
+        return [n for n in self.unfinished([name]) if model and self.jobs[n].frozen_model == model]
+
     def lock(self, name: str) -> AbstractContextManager[bool]:
         """Whether a job is ours for the length of the block."""
         return try_lock(self._lock_path(name)) if self._writable else nullcontext(True)
@@ -201,6 +209,25 @@ def _exists(path: Path) -> bool:
     """Opening the folder makes NFS forget that the file was absent a moment ago."""
     with os.scandir(path.parent):
         return path.exists()
+
+
+def _note_other_copies(
+    recorded: Sequence[tuple[Job, Record]], data_dir: str | os.PathLike[str]
+) -> None:
+    """Someone who names a data folder should hear if the records were made on other rows."""
+    on_the_same_rows = {record.data["fingerprint"]: job for job, record in recorded}
+    by_source = {(job.task, job.split): job for job in on_the_same_rows.values()}
+    load = cache(lambda task, split: by_source[task, split].load(data_dir))
+    differing = set()
+    for fingerprint, job in on_the_same_rows.items():
+        with suppress(ValueError):  # the records are enough where the folder lacks the task
+            if job.rows(load(job.task, job.split)).fingerprint != fingerprint:
+                differing.add(job.task_name)
+    for name in sorted(differing):
+        print(
+            f"Note: the copy of {name} in {data_dir} differs from the one behind its records, "
+            "which are returned as they are. To train on this copy, choose another runs_dir."
+        )
 
 
 def _check_same_copy(task: Task, record: Record) -> None:

@@ -3,11 +3,14 @@
 import math
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from coregate.files import needing_space
 
 
 class BestWeights:
@@ -31,14 +34,15 @@ class BestWeights:
             self.score = score
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             self._file.seek(0)
-            for parameter in self.parameters:
-                self._file.write(parameter.detach().cpu().contiguous().numpy().data)
+            with needing_space(Path(tempfile.gettempdir()), "set TMPDIR to another folder"):
+                for parameter in self.parameters:
+                    self._file.write(parameter.detach().cpu().contiguous().numpy().data)
+                self._file.flush()
 
     def kept(self) -> list[Tensor]:
         """The kept weights, if there are any, as views of the file."""
         if self._file is None:
             return []
-        self._file.flush()
         raw = torch.from_numpy(np.memmap(self._file, mode="c"))
         pieces = zip(raw.split([p.nbytes for p in self.parameters]), self.parameters, strict=True)
         return [piece.view(p.dtype).view(p.shape) for piece, p in pieces]

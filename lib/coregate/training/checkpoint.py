@@ -10,7 +10,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from coregate.checks import number_within
-from coregate.files import check_writable, replacing
+from coregate.files import check_writable, folder_digests, replacing
 from coregate.training.best import BestWeights
 
 FORMAT = 1
@@ -44,9 +44,15 @@ def run_key(description: Any, weights: Iterable[Tensor]) -> str:
 
 
 class Checkpoint:
-    """One file, written anew once `seconds` have passed since the last time."""
+    """One file, written anew once `seconds` have passed since the last time.
 
-    def __init__(self, folder: str | os.PathLike[str] | None, key: str, seconds: float) -> None:
+    `model` is the backbone's name. If it is a folder, any change in that makes the file stale.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None, key: str, seconds: float, model: str = ""
+    ) -> None:
+        self._model = model
         directory = default_folder() if folder is None else Path(folder).expanduser()
         if folder is not None:
             check_writable(directory, "checkpoints", "checkpoint_dir")
@@ -68,6 +74,8 @@ class Checkpoint:
         state = {"history": history, "best": [best.score, best.evaluations_without_gain]}
         metadata = {"format": str(FORMAT), "state": json.dumps(state, default=str)}
         try:
+            metadata["backbone"] = self._backbone_digest()
+            metadata["content"] = _content_digest(metadata["state"], tensors, tensors.__getitem__)
             with replacing(self.path) as temporary:
                 save_file(tensors, temporary, metadata)
         except (OSError, SafetensorError) as error:
@@ -101,6 +109,10 @@ class Checkpoint:
             for path in (self.path, *self.path.parent.glob(f".{self.path.name}.*.tmp")):
                 path.unlink(missing_ok=True)
 
+    def _backbone_digest(self) -> str:
+        is_folder = self._model and Path(self._model).is_dir()
+        return run_key(folder_digests(Path(self._model)), []) if is_folder else ""
+
     def _restore(
         self, file: Any, optimizer: torch.optim.Optimizer, best: BestWeights
     ) -> list[dict[str, Any]]:
@@ -108,7 +120,13 @@ class Checkpoint:
             for i, parameter in enumerate(best.parameters):
                 parameter.copy_(file.get_tensor(f"{group}.{i}"))
 
-        state, names = json.loads(file.metadata()["state"]), file.keys()
+        metadata, names = file.metadata(), file.keys()
+        if "content" in metadata:  # the first checkpoints had neither digest
+            if metadata["content"] != _content_digest(metadata["state"], names, file.get_tensor):
+                raise ValueError("its content is not what was written")
+            if metadata["backbone"] != self._backbone_digest():
+                return []
+        state = json.loads(metadata["state"])
         if "best.0" in names:
             load("best")
             best.offer(state["best"][0])
@@ -122,6 +140,10 @@ class Checkpoint:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.resumed_at = len(state["history"])
         return state["history"]
+
+
+def _content_digest(state: str, names: Iterable[str], tensor: Callable[[str], Tensor]) -> str:
+    return run_key(state, map(tensor, sorted(names)))
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:

@@ -69,16 +69,19 @@ def train(
     progress: bool,
     on_step: Callable[[dict[str, Any]], object] | None,
     checkpoint: Checkpoint | None = None,
+    history: list[dict[str, Any]] | None = None,
 ) -> list[dict[str, Any]]:
     """Take one step for each batch, and return one entry for each step.
 
     `backward` accumulates a batch's gradient and returns its loss. Its random draws, such as
     dropout's, depend on the seed and the step alone. With `validation`, the parameters end at their
     best checkpoint. With `checkpoint`, training goes on from what it holds, and keeps it fresh.
+    An empty `history` is filled as the steps are taken, so that it outlasts an error.
     """
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     best, steps = BestWeights(parameters), len(batches)
-    history = checkpoint.restore(optimizer, best) if checkpoint else []
+    history = [] if history is None else history
+    history += checkpoint.restore(optimizer, best) if checkpoint else []
     if checkpoint and history and progress:
         print(f"Resuming after step {len(history)} of {steps}, from {checkpoint.path}")
     optimizer.zero_grad()
@@ -100,10 +103,10 @@ def train(
 
             rate = optimizer.param_groups[0]["lr"]
             entry = {"step": step, "loss": loss, "gradient_norm": norm, "learning_rate": rate}
+            history.append(entry)
             if validation and (step % validation.every == 0 or step == steps):
                 entry[validation.name] = validation.score()
                 best.offer(entry[validation.name])
-            history.append(entry)
             shown.set_postfix(loss=f"{loss:.3f}", refresh=False)
             shown.update()
             if on_step:

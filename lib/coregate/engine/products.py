@@ -1,0 +1,73 @@
+"""A backbone's fp32 matrix products by oneDNN, on an x86 processor.
+
+torch gives them to MKL. On our AMD processors that is a sixth slower in the blocks, and three times
+slower for the few rows that reach the output layer. In bf16, torch uses oneDNN by itself.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+_ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
+    "AVX2",
+    "AVX512",
+)
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Change how the model's linear layers multiply. Their weights and names stay as they are."""
+    for module in model.modules():
+        if type(module) in _REPLACED_BY:
+            module.__class__ = _REPLACED_BY[type(module)]
+
+
+def applies(x: Tensor, weight: Tensor) -> bool:
+    """Whether this product is oneDNN's."""
+    in_fp32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    available = _ON_X86 and bool(torch.backends.mkldnn.enabled)
+    return available and x.is_cpu and in_fp32 and x.numel() > 0
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x · weightᵀ + bias, without a gradient."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if weight.requires_grad else None, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        rows = gradient.reshape(-1, len(weight))
+        return (
+            _Product.apply(gradient, weight.T, None) if of_x else None,
+            rows.T @ x.reshape(len(rows), -1) if of_weight else None,
+            rows.sum(0) if of_bias else None,
+        )
+
+
+class OneDnnLinear(nn.Linear):
+    """`nn.Linear`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if applies(x, self.weight):
+            return _Product.apply(x, self.weight, self.bias)
+        return super().forward(x)
+
+
+class OneDnnConv1D(Conv1D):
+    """GPT-2's linear layer, whose weight is stored transposed."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if applies(x, self.weight):
+            return _Product.apply(x, self.weight.T, self.bias)
+        return super().forward(x)
+
+
+_REPLACED_BY: dict[type, type] = {nn.Linear: OneDnnLinear, Conv1D: OneDnnConv1D}

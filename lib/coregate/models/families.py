@@ -1,0 +1,61 @@
+"""What a model's config says about how it must be run."""
+
+from typing import Any
+
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+# These take the packed path, and tests/test_families.py holds each to plain transformers. Any other
+# model takes the plain path, since it may bypass the attention interface or scale its logits.
+CAUSAL = (
+    *("gpt2", "gptj", "gpt_neox", "llama", "mistral", "olmo2", "phi3"),
+    *("qwen2", "qwen3", "gemma2", "gemma3_text"),
+)
+MASKED = ("roberta", "xlm-roberta", "bert", "distilbert", "modernbert")
+# Those in which a prefix's keys can be rotated.
+ROTARY = ("gptj", "llama", "mistral", "olmo2", "qwen2", "qwen3", "gemma2")
+
+# RoBERTa and its descendants number their positions from just above the padding id.
+_AFTER_PADDING = (
+    *("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm", "camembert"),
+    *("data2vec-text", "ibert", "longformer", "luke", "mpnet", "xmod"),
+)
+_NO_LIMIT = 1_000_000
+
+
+def is_masked(config: Any) -> bool:
+    """Whether the model fills a mask, as against continuing a text."""
+    set_up_as_decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
+    return config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not set_up_as_decoder
+
+
+def is_packed(config: Any) -> bool:
+    """Whether the model takes the packed path."""
+    if config.model_type not in (MASKED if is_masked(config) else CAUSAL):
+        return False
+    if getattr(config, "use_bidirectional_attention", False):
+        return False
+    # GPT-J has had the attention interface only since late in transformers 5.
+    return config.model_type != "gptj" or transformers.GPTJModel.is_backend_compatible()
+
+
+def first_position(config: Any) -> int:
+    """The position id of a text's first token."""
+    return config.pad_token_id + 1 if config.model_type in _AFTER_PADDING else 0
+
+
+def position_count(config: Any) -> int:
+    """The longest sequence that the model holds: for RoBERTa 512, though its config says 514."""
+    text = config.get_text_config()
+    rope = getattr(text, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # a longer row would change the others' rotations
+        return rope["original_max_position_embeddings"]
+    limit = getattr(text, "max_position_embeddings", None) or getattr(
+        text, "max_seq_len", _NO_LIMIT
+    )
+    return limit - first_position(config)
+
+
+def embedding_width(backbone: Any) -> int:
+    """D, the width of a word's embedding. In ALBERT, for one, the blocks are wider."""
+    return backbone.get_input_embeddings().weight.shape[1]
