@@ -4,7 +4,6 @@
 `make test-full` also runs them all under papermill on the pretrained ones.
 """
 
-import json
 import os
 import re
 import subprocess
@@ -152,9 +151,9 @@ def test_your_data_learns_its_sample_as_stored(tmp_path):
         pd.read_csv(folder / "your_data.csv", index_col="arm")
         for folder in (tmp_path / "figures" / "cpu", PUBLISHED)
     )
-    for arm in ("P-tuning", "CoRe"):
-        first_seed = json.loads(stored.loc[arm, "test_accuracy_by_seed"])[0]
-        assert found.loc[arm, "test_accuracy"] == pytest.approx(first_seed, abs=9)  # two test rows
+    for arm in ("TF-IDF", "embeddings", "P-tuning", "CoRe"):
+        expected = stored.loc[arm, "test_accuracy"]
+        assert found.loc[arm, "test_accuracy"] == pytest.approx(expected, abs=9)
     assert found.loc["P-tuning", "test_accuracy"] > 2 * found.loc["majority class", "test_accuracy"]
 
 
@@ -194,6 +193,40 @@ def test_your_data_takes_a_users_files_and_keeps_their_text_as_text(tmp_path):
     assert [row["new prediction"].removeprefix("'") for row in written] == expected
 
 
+@pytest.mark.parametrize(
+    ("options", "arms", "saved"),
+    [
+        ({"method": "auto"}, ["cloze prompt"], {"prompt": "none", "train_backbone": True}),
+        ({"folds": 1, "keep": "CoRe"}, ["P-tuning", "CoRe"], {"sequence_size": 2}),
+        ({"folds": 2, "keep": "P-tuning"}, ["P-tuning", "CoRe"], {"sequence_size": 1}),
+    ],
+    ids=["auto", "held out", "two folds"],
+)
+def test_your_data_leaves_the_comparison_beside_the_model(
+    options, arms, saved, tmp_path, on_tiny_models
+):
+    (tmp_path / "new.csv").write_text("message\nI forgot my password and cannot log in.\n")
+    options = options | {"profile": "quick", "output_dir": "out", "predict_file": "new.csv"}
+    printed, errors = in_process(YOUR_DATA, tmp_path, **options)
+    assert not errors
+    comparison = pd.read_csv(tmp_path / "out" / "comparison.csv")
+    simple = ["majority class", "TF-IDF", "embeddings", "untrained prompt"]
+    assert list(comparison["arm"]) == simple + arms
+    assert {"comparison", "confusion"} == {path.stem for path in tmp_path.glob("out/*.png")}
+    (folder,) = re.findall(r"is saved to (.*)", printed)
+    assert saved.items() <= vars(PromptClassifier.load(tmp_path / folder).settings).items()
+
+    # The stand-in has random weights, so a simple classifier wins.
+    assert "SimpleClassifier('embeddings'" in printed
+    labeller = options.get("keep", "embeddings")
+    assert f"Wrote 1 predictions of {labeller} to" in printed
+
+
+def test_your_data_says_where_it_looked_for_a_mistyped_file(tmp_path):
+    _, (error,) = in_process(YOUR_DATA, tmp_path, profile="quick", file="tikets.csv")
+    assert "tikets.csv" in error and str(tmp_path) in error
+
+
 def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
     (tmp_path / "new.csv").write_text("subject\nhello\n")
     printed, (error,) = in_process(YOUR_DATA, tmp_path, profile="quick", predict_file="new.csv")
@@ -203,7 +236,9 @@ def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
 
 @pytest.mark.parametrize("name", ["table1_main", "igate_figure2_gate_weights"])
 def test_paper_states_its_cost_and_then_asks_for_the_data(name, tmp_path):
-    printed, (error,) = in_process(ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper")
+    printed, (error,) = in_process(
+        ROOT / "notebooks" / f"{name}.ipynb", tmp_path, profile="paper", device="cpu"
+    )
     assert re.search(r"\d+ runs to train.* GPU hours", printed)
     assert re.match(r"ValueError: Cannot load (cb|mrpc).*COREGATE_DATA", error)
 

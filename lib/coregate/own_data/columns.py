@@ -1,7 +1,7 @@
 """Which columns hold the texts and which the labels, and the rows with those alone."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ MOST_LABELS = 100
 _LABEL_NAMES = {"label", "labels", "class", "category", "target", "y", "gold_label"}
 _UNSPACED = "[\u0e00-\u0eff\u3040-\u9fff]"  # scripts that put no spaces between words
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_NEGATIVE = re.compile(r"(0|-1|n|false|neg|negative)$|(no|not|non)([\W_]|$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,20 @@ class Labelled:
 
         return sorted(set(self.rows[self.label_column]), key=order)
 
+    @property
+    def negative_label(self) -> str | None:
+        """Of two labels, the one whose name says no, such as "0" or "not_duplicate"."""
+        found = [label for label in self.labels if _NEGATIVE.match(fold(label))]
+        return found[0] if len(self.labels) == 2 and len(found) == 1 else None
+
+    @property
+    def positive_label(self) -> str | None:
+        """Of two labels, the one whose F1 is reported: not the negative one, or else the rarer."""
+        if len(labels := self.labels) != 2:
+            return None
+        other = self.negative_label or self.rows[self.label_column].mode()[0]
+        return next(label for label in labels if label != other)
+
 
 def labelled(
     rows: Rows, text_columns: Sequence[str] | None = None, label_column: str | None = None
@@ -47,7 +62,8 @@ def labelled(
     if not listed:
         raise ValueError("The table has no rows.")
     names = _column_names(listed)
-    table = pd.DataFrame({name: [_text(_cell(row, name)) for row in listed] for name in names})
+    cells = _cells(listed, names)
+    table = pd.DataFrame({name: list(map(_text, values)) for name, values in cells.items()})
 
     _check_header(table, label_column)
     texts = [_named(name, names, "text_columns") for name in text_columns or ()]
@@ -58,7 +74,7 @@ def labelled(
     if label in texts:
         raise ValueError(f"The column {label!r} cannot be both a text and the label.")
     texts = texts or _find_texts(table.drop(columns=label), table[label])
-    _check_single_values(listed, texts, label)
+    _check_single_values(cells, texts, label)
 
     notes: list[str] = []
     table[label] = _one_spelling(table[label], notes)
@@ -87,10 +103,10 @@ def _check_header(table: pd.DataFrame, label_column: str | None) -> None:
             )
 
 
-def _check_single_values(rows: Sequence[Row], texts: Sequence[str], label: str) -> None:
-    for number, row in enumerate(rows):
-        for name in (label, *texts):
-            if pd.api.types.is_list_like(value := _cell(row, name)) and len(value):
+def _check_single_values(cells: dict[str, list[Any]], texts: Sequence[str], label: str) -> None:
+    for name in (label, *texts):
+        for number, value in enumerate(cells[name]):
+            if pd.api.types.is_list_like(value) and len(value):
                 what = "several labels" if name == label else "several texts"
                 raise ValueError(
                     f"Row {number} has {what} in {name!r}: {str(value)[:80]}. A classifier takes "
@@ -101,14 +117,27 @@ def _check_single_values(rows: Sequence[Row], texts: Sequence[str], label: str) 
 def _column_names(rows: Sequence[Row]) -> list[str]:
     """The first row's, and any that a later row adds which is no respelling of those."""
     names = list(rows[0])
+    seen = set(map(fold, names))
     for name in dict.fromkeys(name for row in rows for name in row):
-        if not alike(name, names):
+        if fold(name) not in seen:
             names.append(name)
+            seen.add(fold(name))
     return names
 
 
-def _cell(row: Row, name: str) -> Any:
-    return row[name] if name in row else next((row[other] for other in alike(name, row)), None)
+def _cells(rows: Sequence[Row], names: Sequence[str]) -> dict[str, list[Any]]:
+    """Each column's values, under whichever spelling of its name a row has."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(name for row in rows for name in row):
+        spellings[fold(name)].append(name)
+
+    def cell(row: Row, name: str, others: list[str]) -> Any:
+        if name in row:
+            return row[name]
+        return next((row[other] for other in alike(name, filter(row.__contains__, others))), None)
+
+    columns = {name: spellings[fold(name)] for name in names}
+    return {name: [cell(row, name, others) for row in rows] for name, others in columns.items()}
 
 
 def _text(value: Any) -> str:

@@ -13,9 +13,12 @@ from coregate.readers.tables import Table
 
 if TYPE_CHECKING:
     from coregate.classifier import PromptClassifier
+    from coregate.own_data.simple import SimpleClassifier
 
 
-def label_table(model: "PromptClassifier", table: Table, output: str | os.PathLike[str]) -> int:
+def label_table(
+    model: "PromptClassifier | SimpleClassifier", table: Table, output: str | os.PathLike[str]
+) -> int:
     """Write `table` to `output` with the prediction and each label's probability. Returns the rows.
 
     The table's own columns stay as they are, with a workbook's numbers and dates as such. Only the

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from string import ascii_lowercase, ascii_uppercase
 
 from coregate.data.template import placeholder_for
-from coregate.models.backbone import inspect_model, is_masked
+from coregate.data.tokens import PieceTokenizer, start_token
+from coregate.models.backbone import inspect_model
+from coregate.models.families import is_masked
 from coregate.models.prompts import traits
 from coregate.spelling import fold
 
@@ -19,10 +21,12 @@ def propose_template(columns: Sequence[str], model: str, prompt: str = "p-tuning
         raise ValueError(f"A template cannot name the column {braced[0]!r}; remove its braces.")
     first, *others = (f" {placeholder_for(column)}" for column in columns)
     has_slots = traits(prompt).fills == "slots"
-    if not is_masked(inspect_model(model)[0]):
+    config, tokenizer = inspect_model(model)
+    if not is_masked(config):
+        start = f"{{token:{token}}}" if (token := start_token(tokenizer)) else ""
         if not has_slots:
-            return "\n".join([first, *others, "Answer:{answer}"])
-        return "".join(f"{{soft}}{field}" for field in (first, *others)) + "{soft}{answer}"
+            return start + "\n".join([first, *others, "Answer:{answer}"])
+        return start + "".join(f"{{soft}}{field}" for field in (first, *others)) + "{soft}{answer}"
     slots = "{soft}" * 3 * has_slots
     if others:
         return first + " ?{answer}" + (slots or " ,") + "{sep}".join(others)
@@ -35,14 +39,13 @@ def propose_label_words(labels: Sequence[str], model: str) -> dict[str, str]:
     One token each lets any model score them, and gives no label a head start.
     """
     _, tokenizer = inspect_model(model)
+    pieces = PieceTokenizer(tokenizer)
     words: dict[str, str] = {}
     taken = {tokenizer.unk_token_id}
 
     def give(label: str, candidates: Iterator[str]) -> None:
         for word in candidates:
-            tokens = tokenizer.encode(
-                f" {word}", add_special_tokens=False, split_special_tokens=True
-            )
+            (tokens,) = pieces.after("text", [f" {word}"])
             if len(tokens) == 1 and tokens[0] not in taken:
                 words[label] = word
                 taken.add(tokens[0])

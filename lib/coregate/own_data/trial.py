@@ -1,0 +1,149 @@
+"""Contenders scored on the same rows: their table, the one that is chosen, and what can be said."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from coregate.classifier import PromptClassifier
+from coregate.metrics import classification_metrics
+from coregate.own_data.columns import Labelled
+from coregate.own_data.holdout import Fold
+from coregate.own_data.simple import SimpleClassifier
+from coregate.report.stats import Estimate, estimate, percentage
+
+MAJORITY = "majority class"
+_WIDE = 10  # points: a gain whose interval reaches this high has not been ruled out
+
+
+class Trial:
+    """Collects each contender's predictions for every fold. Add the simplest contender first."""
+
+    def __init__(self, data: Labelled, folds: Sequence[Fold]) -> None:
+        self.data = data
+        self.cross_validated = len(folds) > 1
+        self.test = pd.concat([fold.test for fold in folds]).sort_index()
+        self.truth = self.test[data.label_column]
+        self.histories: dict[str, list[list[dict[str, Any]]]] = defaultdict(list)
+        self._found: dict[str, dict[int, list[pd.DataFrame]]] = defaultdict(dict)
+        self._dev: dict[str, dict[int, float]] = defaultdict(dict)
+
+    def add(
+        self, name: str, model: PromptClassifier | SimpleClassifier, fold: Fold, seed: int = 0
+    ) -> None:
+        """Score a model that has learned from `fold.train` alone."""
+        found = model.predict_proba(fold.test).reindex(columns=self.data.labels, fill_value=0)
+        self._found[name].setdefault(seed, []).append(found)
+        if fold.dev is not None:
+            right = model.predict(fold.dev) == fold.dev[self.data.label_column]
+            self._dev[name][seed] = 100 * right.mean()
+        if history := getattr(model, "history", None):
+            self.histories[name].append(history)
+
+    def best(self, among: Sequence[str] | None = None) -> str:
+        """The most accurate on the dev rows, or else across the folds. A tie goes to the first."""
+
+        def merit(name: str) -> float:
+            by_seed = list(self._dev[name].values()) or self._right(name)
+            return round(float(np.mean(by_seed)), 6)
+
+        return max(among or self._found, key=merit)
+
+    def best_seed(self, name: str) -> int:
+        """The seed that did best on the dev rows or, without any, the first."""
+        return max(self._found[name], key=lambda seed: self._dev[name].get(seed, 0))
+
+    def probabilities(self, name: str, seed: int | None = None) -> pd.DataFrame:
+        """Each test row's probabilities, by default under the best seed."""
+        found = self._found[name][self.best_seed(name) if seed is None else seed]
+        return pd.concat(found).sort_index()
+
+    def accuracy(self, name: str) -> Estimate:
+        """With one seed, the interval is Wilson's, and covers the rows alone."""
+        right = self._right(name)
+        if len(right) > 1:
+            return percentage(right)
+        counted = stats.binomtest(np.count_nonzero(right), right.size)
+        low, high = counted.proportion_ci(method="wilson")
+        return replace(percentage(right), low=100 * low, high=100 * high)
+
+    def gain(self, name: str, over: str) -> Estimate:
+        """One contender's accuracy minus another's, paired by row and by seed."""
+        differences = self._right(name) - self._right(over)
+        found = estimate(differences)
+        # Agresti and Min's interval for paired proportions covers the rows, and is never a point.
+        rows, wins, losses = (
+            len(self.test),
+            *((sign * differences > 0).mean(0).sum() for sign in (1, -1)),
+        )
+        centre = (wins - losses) / (rows + 2)
+        half = 1.96 * math.sqrt((wins + losses + 1) / (rows + 2) - centre**2) / math.sqrt(rows + 2)
+        low = np.fmin(found.low, min(100 * (centre - half), found.mean))
+        high = np.fmax(found.high, max(100 * (centre + half), found.mean))
+        return replace(found, low=float(low), high=float(high)).within(-100, 100)
+
+    def table(self) -> pd.DataFrame:
+        """One row for each contender, in percent. Two labels also get `f1` and `auc`."""
+        return pd.DataFrame([self._row(name) for name in self._found], dtype=object)
+
+    def findings(self, name: str) -> list[str]:
+        """How good one contender is, in lines of Markdown."""
+        rows = f"{len(self.test):,} {'cross-validated' if self.cross_validated else 'test'} rows"
+        lines = [
+            f"- **{name[0].upper()}{name[1:]}** gets {self.accuracy(name):.1f}% of the {rows} right"
+            + f", where the majority class gets {self.accuracy(MAJORITY).mean:.1f}%."
+            * (name != MAJORITY)
+            + "." * (name == MAJORITY)
+        ]
+        others = [other for other in self._found if other != MAJORITY]
+        above = self.gain(self.best(others) if name == MAJORITY else name, MAJORITY)
+        if above.low <= 0 and above.high >= _WIDE:
+            lines.append(
+                "- **There are too few rows to tell** whether it does better than always giving "
+                "the commonest label. Label more rows."
+            )
+        elif above.low <= 0:
+            lines.append(
+                "- **It does no better than the commonest label.** Try more steps, other label "
+                "words, or a larger `model`."
+            )
+        return lines
+
+    def _right(self, name: str) -> np.ndarray:
+        """(seeds, rows): 100 where the prediction is right, and else 0."""
+        found = (self.probabilities(name, seed) for seed in self._found[name])
+        return 100.0 * np.stack([p.idxmax(axis="columns") == self.truth for p in found])
+
+    def _row(self, name: str) -> dict[str, Any]:
+        from sklearn.metrics import roc_auc_score  # slow to import
+
+        labels = sorted(self.data.labels, key=lambda label: label == self.data.positive_label)
+        truth = self.truth.map(labels.index).to_numpy()
+        by_seed: list[dict[str, float]] = []
+        for seed in self._found[name]:
+            found = self.probabilities(name, seed)
+            predicted = found.idxmax(axis="columns").map(labels.index).to_numpy()
+            metrics = classification_metrics(predicted, truth, len(labels))
+            by_seed.append({key: metrics[key] for key in ("macro_f1", "f1") if key in metrics})
+            if len(labels) == 2:  # folds differ in their majority's share, which is no ranking
+                ranking = found[labels[1]] * (name != MAJORITY)
+                by_seed[-1]["auc"] = 100 * roc_auc_score(truth, ranking)
+            by_seed[-1]["collapsed"] = len(set(predicted)) == 1
+        scores = pd.DataFrame(by_seed)
+        row = {"arm": name, "test_accuracy": self.accuracy(name)}
+        row |= scores.drop(columns="collapsed").mean().to_dict()
+        dev = np.mean(list(self._dev[name].values()) or [math.nan])
+        return row | {"dev_accuracy": dev, "collapsed": int(scores["collapsed"].sum())}
+
+
+def seconds_per_step(model: PromptClassifier, rows: pd.DataFrame) -> float:
+    """Train a spare classifier of a few steps, and time all but its first."""
+    ends: list[float] = []
+    model.fit(rows, on_step=lambda _: ends.append(time.perf_counter()))
+    return float(np.diff(ends).mean())
