@@ -13,7 +13,7 @@ FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),notebooks/speed.ipynb),$
 # Processes for make test, each with one thread and about 3 GB.
 WORKERS ?= 2
 
-.PHONY: figures test test-full test-slurm setup lab notebooks study benchmark
+.PHONY: figures test test-full test-oldest test-gpu test-slurm setup lab notebooks study benchmark
 
 figures: $(READY)
 	mkdir -p figures/executed/$(PROFILE)
@@ -31,6 +31,26 @@ test: $(READY)
 # The same, and also every notebook's quick profile under papermill, on the pretrained models.
 test-full: ARGS += -m "not slow and not slurm"
 test-full: test
+
+# The tests on the oldest versions that pyproject.toml admits, in an environment of their own.
+OLDEST_PYTHON ?= python3.12
+test-oldest: .venv-oldest/.installed
+	PATH="$(CURDIR)/.venv-oldest/bin:$$PATH" OMP_NUM_THREADS=1 \
+		pytest tests -n $(WORKERS) --dist loadgroup $(ARGS)
+
+.venv-oldest/.installed: pyproject.toml constraints-oldest.txt
+	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet -c constraints-oldest.txt -e ".[test,benchmark]"
+	touch $@
+
+# Installs and downloads nothing: it takes .venv if that is ready, and else the Python that is there.
+GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
+test-gpu: export PYTHONPATH := $(CURDIR)/lib
+test-gpu: export HF_HUB_OFFLINE := 1
+test-gpu:
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device.')"
+	$(GPU_PYTHON) -m pytest -m gpu tests/test_gpu_path.py $(ARGS)
+	$(GPU_PYTHON) benchmarks/random_model.py
 
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(READY)

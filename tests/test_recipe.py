@@ -76,6 +76,7 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
         "rotate_prefix": False,
         "loss": "cross-entropy",
         "context": "full",
+        "tokenization": "joined",
     }
     assert {f.name: f.default for f in fields(Settings) if f.default is not MISSING} == pinned
     assert (DEFAULT_EPOCHS, IGATE_RATE) == (30, 5e-5)

@@ -153,7 +153,7 @@ def flip_last_bit(folder):
         (lambda f: (f / saved.MANIFEST).unlink(), "is no saved model"),
         (lambda f: edit_manifest(f, settings={}), "is damaged"),
         (lambda f: edit_manifest(f, weights=".."), "is damaged.*no name for its weights"),
-        (lambda f: edit_manifest(f, format=2), "has format 2.*Upgrade coregate"),
+        (lambda f: edit_manifest(f, format=3), "has format 3.*Upgrade coregate"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_named_and_kept(make, tmp_path, damage, message):
@@ -167,9 +167,9 @@ def test_a_damaged_or_newer_folder_is_named_and_kept(make, tmp_path, damage, mes
 
 def test_a_newer_folder_is_not_saved_over(make, tmp_path):
     make().save(tmp_path)
-    edit_manifest(tmp_path, format=2)
+    edit_manifest(tmp_path, format=3)
     before = contents(tmp_path)
-    with pytest.raises(ValueError, match="has format 2"):
+    with pytest.raises(ValueError, match="has format 3"):
         make().save(tmp_path)
     assert contents(tmp_path) == before
 

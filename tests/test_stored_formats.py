@@ -25,8 +25,9 @@ def run():
     )
 
 
-def test_a_saved_model_of_format_1():
-    model = PromptClassifier.load(STORED / "model-1", device="cpu")
+@pytest.mark.parametrize("folder", ["model-1", "model-2"])
+def test_a_saved_model(folder):
+    model = PromptClassifier.load(STORED / folder, device="cpu")
     assert (model.settings, len(model.history)) == (run().settings, 4)
     np.testing.assert_allclose(model.predict_proba(ROWS), PROBABILITIES, atol=1e-3)
 

@@ -18,7 +18,7 @@ from coregate.registry import built_in, lookup
 # The sign that ranks the wanted partners first, and the percentage of them to draw from.
 PARTNERS = {"max": (-1, 0), "max_10pct": (-1, 10), "min_10pct": (1, 10), "min": (1, 0)}
 SAMPLINGS = ("max", "max_10pct", "standard", "min_10pct", "min")
-_ANCHORS_AT_ONCE = 256
+_ANCHORS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_sequence, unpack_sequence
+from torch.nn.utils.rnn import pack_sequence
 
 from coregate.models.families import embedding_width, is_masked
 from coregate.registry import built_in, lookup
@@ -75,8 +75,10 @@ class PTuning(Prompt):
     def forward(self) -> Tensor:
         # A second, shorter sequence keeps torch from giving the LSTM to oneDNN, which would reorder
         # its weights at every step.
-        encoded, _ = self.lstm(pack_sequence([self.table, self.table[:1]]))
-        return self.mlp(unpack_sequence(encoded)[0])  # (P, D)
+        with torch.device("cpu"):  # where the sequences' lengths must be
+            packed = pack_sequence([self.table, self.table[:1]])
+        encoded = self.lstm(packed)[0].data  # the second sequence's one step is row 1
+        return self.mlp(torch.cat([encoded[:1], encoded[2:]]))  # (P, D)
 
 
 @built_in("prompt", "prefix")

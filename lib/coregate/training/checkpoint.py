@@ -79,7 +79,8 @@ class Checkpoint:
             with replacing(self.path) as temporary:
                 save_file(tensors, temporary, metadata)
         except (OSError, SafetensorError) as error:
-            warnings.warn(f"Cannot write the checkpoint {self.path}: {error}", stacklevel=2)
+            cause = error.__cause__ or error
+            warnings.warn(f"Cannot write the checkpoint {self.path}: {cause}", stacklevel=2)
         if self.seconds:
             now = time.monotonic()
             self._due = now + max(self.seconds, _WORK_PER_WRITE * (now - start))
