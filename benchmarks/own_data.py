@@ -2,16 +2,19 @@
 
 Each table is drawn from the second half of its task's training file, since the recipes were chosen
 on the first half. It is scored on 500 rows of the task's validation file. Needs COREGATE_DATA.
+With --setfit, it scores SetFit on the same tables instead, which needs `pip install setfit`.
 """
 
 import argparse
 import re
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import papermill
+from datasets import Dataset
 
 from coregate import PromptClassifier, load_task
 from coregate.own_data import SimpleClassifier
@@ -37,13 +40,33 @@ def write_tables(name: str, size: int, folder: Path) -> tuple[pd.DataFrame, pd.D
     return train, test
 
 
+def percent_right(test: pd.DataFrame, predicted: list[str]) -> float:
+    return round(100 * float((test["label"] == predicted).mean()), 1)
+
+
+def measure_setfit(name: str, size: int, folder: Path) -> dict[str, object]:
+    """SetFit on the smaller embedding model, for 100 steps. A pair is joined into one text."""
+    import setfit
+
+    train, test = write_tables(name, size, folder)
+    known, unseen = (
+        table.drop(columns="label").agg(" ".join, axis="columns").tolist()
+        for table in (train, test)
+    )
+    model = setfit.SetFitModel.from_pretrained(ENCODERS["embeddings"])
+    options = setfit.TrainingArguments(
+        str(folder), max_steps=100, save_strategy="no", report_to="none", show_progress_bar=False
+    )
+    rows = Dataset.from_dict({"text": known, "label": train["label"].tolist()})
+    setfit.Trainer(model, options, rows).train()
+    return {"task": name, "rows": size, "SetFit": percent_right(test, list(model.predict(unseen)))}
+
+
 def measure(name: str, size: int, folder: Path) -> dict[str, object]:
     """Run the notebook on one table, and score what it leaves beside the embeddings."""
     train, test = write_tables(name, size, folder)
 
-    def accuracy(predicted: list[str]) -> float:
-        return round(100 * (test["label"] == predicted).mean(), 1)
-
+    accuracy = partial(percent_right, test)
     files = {"file": folder / "train.csv", "predict_file": folder / "test.csv"}
     files |= dict.fromkeys(("output_dir", "figures_dir", "runs_dir"), folder)
     parameters = {"method": "auto"} | {key: str(path) for key, path in files.items()}
@@ -71,9 +94,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the tables, the models and the notebooks")
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
+    parser.add_argument("--setfit", action="store_true")
     args = parser.parse_args()
+    score = measure_setfit if args.setfit else measure
     for size, name in product(args.sizes, args.tasks):
-        print(measure(name, size, args.folder.resolve() / f"{name}-{size}"), flush=True)
+        print(score(name, size, args.folder.resolve() / f"{name}-{size}"), flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from transformers import (
     BertConfig,
     GPT2Config,
     GPTJConfig,
+    GPTJModel,
     LlamaConfig,
     PreTrainedTokenizerFast,
     RobertaConfig,
@@ -170,7 +171,13 @@ def make(tiny):
         templates = CLOZES if str(model).endswith((*MASKED, "roberta-base")) else TEMPLATES
         defaults = {"template": templates.get(prompt), "label_words": WORDS, "progress": False}
         defaults |= {"precision": "fp32", "device": "cpu"}
-        return PromptClassifier(tiny.get(model, model), prompt=prompt, **defaults | options)
+        try:
+            return PromptClassifier(tiny.get(model, model), prompt=prompt, **defaults | options)
+        except ValueError as error:
+            older_gptj = model == "gptj" and not GPTJModel.is_backend_compatible()
+            if older_gptj and "needs the packed path" in str(error):
+                pytest.skip("GPT-J takes the plain path on this version of transformers")
+            raise
 
     return build
 

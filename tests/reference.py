@@ -4,6 +4,8 @@ It knows only the layouts in `support.TEMPLATES`. A prefix goes through the key/
 PEFT hands one over, before each example.
 """
 
+import inspect
+
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
@@ -15,6 +17,8 @@ class Reference:
         self.model = AutoModelForCausalLM.from_pretrained(
             self.settings.model, dtype=torch.float32, attn_implementation="eager"
         ).requires_grad_(False)
+        renamed = "cache" in inspect.signature(self.model.forward).parameters  # by transformers
+        self.cache_argument = "cache" if renamed else "past_key_values"
 
     def loss(self, rows):
         size = self.settings.sequence_size
@@ -63,7 +67,8 @@ class Reference:
                     cache.update(key, value, layer)
             inputs = torch.cat([*parts, self.model.get_input_embeddings()(answer)])[None]
             mask = torch.ones(1, cache.get_seq_length() + inputs.shape[1], dtype=torch.long)
-            logits = self.model(inputs_embeds=inputs, attention_mask=mask, cache=cache).logits[0]
+            given = {"attention_mask": mask, self.cache_argument: cache}
+            logits = self.model(inputs_embeds=inputs, **given).logits[0]
             before_answer = logits[-len(answer) - 1 : -1].log_softmax(-1)
             scores.append(before_answer.gather(1, answer[:, None]).sum())
         return scores

@@ -125,7 +125,7 @@ def in_process(notebook, folder, *, edit=lambda cell, namespace: None, **paramet
     namespace, printed, errors = {"__name__": "__main__", "In": [injected]}, io.StringIO(), []
     # What a notebook sets for itself must not outlast it.
     options = ["display.width", "display.max_colwidth", "display.html.use_mathjax"]
-    kept = pd.option_context({option: pd.get_option(option) for option in options})
+    kept = pd.option_context(*(x for option in options for x in (option, pd.get_option(option))))
     formatwarning = warnings.formatwarning
     plt.switch_backend("agg")
     with chdir(folder), redirect_stdout(printed), kept, plt.rc_context(), warnings.catch_warnings():

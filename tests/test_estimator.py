@@ -48,7 +48,6 @@ def estimator(tiny):
         "check_fit_score_takes_y",
         "check_fit_idempotent",
         "check_fit_check_is_fitted",
-        "check_methods_sample_order_invariance",
         "check_classifiers_one_label",
         "check_classifiers_regression_target",
         "check_supervised_y_2d",
@@ -59,6 +58,13 @@ def test_scikit_learn_s_own_checks(estimator, check):
     """Those that fit on numbers pass too, since a number is read as its text."""
     plain = PromptEstimator() if "default" in check else estimator
     getattr(estimator_checks, check)("PromptEstimator", plain)
+
+
+def test_the_rows_order_moves_only_the_rounding(estimator):
+    """scikit-learn's own check of this asks for nine digits, and fp32 has seven."""
+    fitted = estimator.fit(TEXTS, Y)
+    backwards = fitted.predict_proba(TEXTS[::-1])[::-1]
+    np.testing.assert_allclose(backwards, fitted.predict_proba(TEXTS), atol=1e-6)
 
 
 @pytest.mark.parametrize(

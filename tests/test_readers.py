@@ -363,8 +363,8 @@ def test_a_very_long_field_is_cut_without_tokenizing_it_all(
     model = make(model=architecture, template="{soft} {text}{answer}", max_length=64)
     words = " ".join(row["premise"] for row in rows).replace(" ", " " * gap) + " "
     path = write(tmp_path, "a.csv", delimited([["text"], [words * (2_000_000 // len(words))]]))
-    tokenize, seen = model.encoder._tokenize, []
-    monkeypatch.setattr(model.encoder, "_tokenize", lambda x: seen.extend(x) or tokenize(x))
+    tokenize, seen = model.encoder.pieces.alone, []
+    monkeypatch.setattr(model.encoder.pieces, "alone", lambda x: seen.extend(x) or tokenize(x))
     with pytest.warns(TruncationWarning, match="1 of 1 rows were cut"):
         found = model.predict_proba(path)
         assert sum(map(len, seen)) < 100_000
