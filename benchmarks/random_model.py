@@ -45,7 +45,9 @@ class Peft:
     def __init__(self, folder: str, precision: str, device: torch.device) -> None:
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         with quiet_loading():
-            backbone = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+            backbone = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, dtype=dtype, use_kernels=False
+            )
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
         adapter = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=SLOTS)
         self.model = get_peft_model(backbone, adapter).to(device).eval()
