@@ -38,9 +38,9 @@ def first_finding(name: str) -> str | None:
     for cell in nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells:
         for output in cell.get("outputs", []):
             if (text := output.get("data", {}).get("text/markdown", "")).startswith("- "):
-                return (
-                    text[2:].partition("\n")[0].replace("**", "").partition(" The baseline does")[0]
-                )
+                first = text[2:].partition("\n")[0].replace("**", "")
+                first = first.partition(" The baseline does")[0]
+                return first + " More runs are planned." * ("Not complete yet" in text)
     return None
 
 
