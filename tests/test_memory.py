@@ -71,7 +71,8 @@ def test_checkpointing_keeps_less_for_the_backward_pass(make, rows, prompt):
 
 def test_the_backbone_s_own_checkpointing_is_refused(make, rows):
     model = make("prefix")
-    model.backbone.activation_checkpointing_enable()
+    renamed = getattr(model.backbone, "activation_checkpointing_enable", None)  # by transformers
+    (renamed or model.backbone.gradient_checkpointing_enable)()
     with pytest.raises(ValueError, match="gradient_checkpointing=True"):
         model.backward(rows)
 

@@ -10,12 +10,8 @@ from transformers.pytorch_utils import Conv1D
 from coregate.engine import plain, products
 from coregate.engine.attention import PACKED
 from coregate.engine.sharing import shared
-from coregate.models.backbone import load_language_model
+from coregate.models.backbone import WeightsDoNotFit, load_language_model
 from coregate.models.families import is_packed
-
-
-class WeightsDoNotFit(MemoryError):
-    """A model is too large for its device, so no run on it can start."""
 
 
 def load_backbone(

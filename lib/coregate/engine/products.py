@@ -4,10 +4,13 @@ torch gives them to MKL. On our AMD processors that is a sixth slower in the blo
 slower for the few rows that reach the output layer. In bf16, torch uses oneDNN by itself.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import register_flop_formula
 from transformers.pytorch_utils import Conv1D
 
 _ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
@@ -33,6 +36,15 @@ def applies(x: Tensor, weight: Tensor) -> bool:
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias, without a gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def operations(x_shape: Sequence[int], weight_shape: Sequence[int], *_: Any, **__: Any) -> int:
+    """The floating-point operations in one `product`, which torch cannot count by itself."""
+    return 2 * math.prod(x_shape) * weight_shape[0]
+
+
+if _ON_X86:
+    register_flop_formula(torch.ops.mkldnn._linear_pointwise)(operations)
 
 
 class _Product(torch.autograd.Function):

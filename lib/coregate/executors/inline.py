@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from coregate.engine.loading import WeightsDoNotFit
+from coregate.models.backbone import WeightsDoNotFit
 from coregate.progress import Progress
 
 if TYPE_CHECKING:

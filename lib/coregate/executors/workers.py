@@ -24,9 +24,9 @@ import torch
 from coregate import registry
 from coregate.allocation import tune_allocator
 from coregate.devices import resolve_device
-from coregate.engine.loading import WeightsDoNotFit
 from coregate.executors.executor import SweepError
 from coregate.executors.pools import Pool
+from coregate.models.backbone import WeightsDoNotFit
 from coregate.progress import Progress
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """The instruments of the speed notebook: a clock, peak memory, a profile and a fresh process."""
 
-import math
 import multiprocessing
 import os
 import pickle
@@ -147,5 +146,4 @@ def _operations(event: Any) -> int:
     """The profiler counts those of torch's own products, but not those of oneDNN's."""
     if "_linear_pointwise" not in event.key:
         return event.flops or 0
-    x, weight = event.input_shapes[:2]
-    return 2 * math.prod(x) * weight[0]
+    return products.operations(*event.input_shapes)

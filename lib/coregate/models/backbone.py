@@ -24,6 +24,10 @@ from coregate.quiet import quiet_loading
 _LM_HEADS = ("MaskedLM", "PreTraining", "CausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
+class WeightsDoNotFit(MemoryError):
+    """A model is too large for its device, so no run on it can start."""
+
+
 def inspect_model(name: str, revision: str | None = None) -> tuple[Any, Any]:
     """A language model's config and tokenizer, so that input is checked before weights load."""
     config = _load(transformers.AutoConfig, name, revision=revision)
