@@ -41,7 +41,7 @@ def load_backbone(
             )
             if precision == "bf16" and not trainable and in_block:
                 module.to(torch.bfloat16)
-        products.use_onednn(model)
+        products.speed_up(model)
         try:
             return model.requires_grad_(trainable).eval().to(device)
         except torch.OutOfMemoryError as error:

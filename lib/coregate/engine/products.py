@@ -1,7 +1,7 @@
-"""A backbone's fp32 matrix products by oneDNN, on an x86 processor.
+"""A backbone's fp32 matrix products by oneDNN, where that is faster than torch's MKL.
 
-torch gives them to MKL. On our AMD processors that is a sixth slower in the blocks, and three times
-slower for the few rows that reach the output layer. In bf16, torch uses oneDNN by itself.
+On our AMD processors, it is so for the few rows that reach the output layer. In the blocks it is a
+sixth faster with AVX512, and a quarter slower with AVX2. In bf16, torch uses oneDNN by itself.
 """
 
 import math
@@ -13,10 +13,15 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import register_flop_formula
 from transformers.pytorch_utils import Conv1D
 
-_ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
-    "AVX2",
-    "AVX512",
-)
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_ON_X86 = torch.backends.mkldnn.is_available() and _CAPABILITY in ("AVX2", "AVX512")
+
+
+def speed_up(backbone: Any) -> None:
+    """Give oneDNN those of a language model's layers that it computes faster."""
+    part = backbone if _CAPABILITY == "AVX512" else backbone.get_output_embeddings()
+    if part is not None:
+        use_onednn(part)
 
 
 def use_onednn(model: nn.Module) -> None:
