@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +18,12 @@ from coregate import cli
 from support import ROOT, links, pages
 
 
+def listens(port):
+    """The server writes its account of itself a moment before it takes connections."""
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def jupyterlab(root, runtime):
     """Yields the server's own account of itself, and a function that fetches one of its paths."""
@@ -26,7 +33,7 @@ def jupyterlab(root, runtime):
     with subprocess.Popen(command, cwd=root, env=environment) as server:
         try:
             deadline, info = time.monotonic() + 120, ""
-            while not info.rstrip().endswith("}"):
+            while not (info.rstrip().endswith("}") and listens(json.loads(info)["port"])):
                 assert server.poll() is None and time.monotonic() < deadline
                 time.sleep(0.2)
                 info = "".join(path.read_text() for path in runtime.glob("jpserver-*.json"))
