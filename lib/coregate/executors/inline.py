@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from coregate.models.backbone import WeightsDoNotFit
 from coregate.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,8 +35,7 @@ def run_inline(sweep: "Sweep", device: torch.device, progress: Progress) -> None
                 except Exception as error:
                     print(f"{name} failed: {type(error).__name__}: {error}")
                     failures[name] = _without_frames(error)
-                    if isinstance(error, WeightsDoNotFit):
-                        failures.update(dict.fromkeys(sweep.on_the_same_model(name), error))
+                    failures.update(dict.fromkeys(sweep.failing_with(name, error), error))
 
     do_what_is_free()
     if others := sweep.unfinished(failures):

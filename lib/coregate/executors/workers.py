@@ -26,7 +26,6 @@ from coregate.allocation import tune_allocator
 from coregate.devices import resolve_device
 from coregate.executors.executor import SweepError
 from coregate.executors.pools import Pool
-from coregate.models.backbone import WeightsDoNotFit
 from coregate.progress import Progress
 
 if TYPE_CHECKING:
@@ -67,9 +66,7 @@ def _attempt(sweep: "Sweep", name: str, device: torch.device) -> None:
         except Exception as error:
             traceback.print_exc()
             failed.touch()
-            for other in (
-                sweep.on_the_same_model(name) if isinstance(error, WeightsDoNotFit) else ()
-            ):
+            for other in sweep.failing_with(name, error):
                 (scratch / f"{other}.log").write_text(f"{error}\n", encoding="utf-8")
                 (scratch / f"{other}.failed").touch()
             torch.empty(1, device=device).zero_().item()  # a CUDA fault must end this worker

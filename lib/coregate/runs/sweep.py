@@ -18,6 +18,7 @@ from coregate.data.tasks import Task
 from coregate.devices import resolve_device
 from coregate.engine.sharing import sharing_backbone
 from coregate.executors import Executor, SweepError
+from coregate.models.backbone import WeightsDoNotFit
 from coregate.progress import Progress
 from coregate.runs.jobs import Advance, Job
 from coregate.runs.locks import locks_work, try_lock
@@ -145,10 +146,15 @@ class Sweep:
             record = job.execute(self.tasks[job.task, job.split], device, advance)
             write_record(self.path(name), record)
 
-    def on_the_same_model(self, name: str) -> list[str]:
-        """The other unfinished jobs that would load the same frozen model."""
+    def failing_with(self, name: str, error: Exception) -> list[str]:
+        """The other unfinished jobs that would end in the same error, and so need not be tried.
+
+        If a frozen model's weights do not fit, those are all the jobs on that model.
+        """
         model = self.jobs[name].frozen_model
-        return [n for n in self.unfinished([name]) if model and self.jobs[n].frozen_model == model]
+        if not model or not isinstance(error, WeightsDoNotFit):
+            return []
+        return [n for n in self.unfinished([name]) if self.jobs[n].frozen_model == model]
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
         """Whether a job is ours for the length of the block."""
