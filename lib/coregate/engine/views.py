@@ -26,12 +26,12 @@ def wrapped(root: M, wrappers: Mapping[str, Callable[..., Any]]) -> M:
 
 def without_dropout(module: M) -> M:
     """`module` in evaluation mode: itself, if it is in that mode already."""
-    if not any(part.training for part in module.modules()):
+    children = {name: without_dropout(child) for name, child in module.named_children()}
+    if not module.training and all(child is module._modules[n] for n, child in children.items()):
         return module
     view = _shallow(module)
     view.training = False
-    for name, child in module.named_children():
-        view._modules[name] = without_dropout(child)
+    view._modules.update(children)
     return view
 
 
