@@ -50,6 +50,7 @@ class Comparison:
         """For display: each effect with its verdict, and the same effect in other metrics."""
         columns = ["gain", "paper_gain", "verdict", "accuracy_gain", "auc_gain", "log_loss_gain"]
         shown = self._indexed(self.effects, "effect").filter(columns)
+        shown = shown.rename(columns={"log_loss_gain": "rise_in_log_loss"})  # a rise is no gain
         return readable(shown.dropna(axis="columns", how="all"))
 
     def baselines(self) -> pd.DataFrame:
