@@ -5,6 +5,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
@@ -153,3 +154,16 @@ def test_runs_at_the_paper_s_scale_take_over_a_claim(claims, tmp_path, added, sc
     card = report.Scorecard(store, ["paper", "cpu"])
     row = card.judge(claims["It helps P-tuning on SuperGLUE"])
     assert re.match(scale, row["scale"]) and row["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "arrowheads"), [(-68.5, 12.1, ""), (-300, 12, "<"), (-300, 250, "<>")]
+)
+def test_the_plot_shows_an_interval_whole_or_marks_where_it_is_cut(low, high, arrowheads):
+    table = pd.read_csv(PUBLISHED / "scorecard.csv")[:1].assign(on_our_cells=2.5)
+    table["ours"] = [report.Estimate((low + high) / 2, low, high, (low, high))]
+    (ax,) = (figure := report.claims_plot(table, "One claim")).axes
+    plt.close(figure)
+    left, right = ax.get_xlim()
+    assert "<" * int(low < left) + ">" * int(high > right) == arrowheads
+    assert "".join(m for line in ax.lines if (m := line.get_marker()) in ("<", ">")) == arrowheads

@@ -14,12 +14,14 @@ from coregate.report.plots import REFERENCE, series_style
 
 _HOLLOW: dict[str, Any] = {"marker": "D", "color": "0.1", "fillstyle": "none", "linestyle": ""}
 _TICKS = [-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50]
+_EDGE = 80  # points; on a longer axis, the ticks' labels would run together
 
 
 def claims_plot(claims: pd.DataFrame, title: str, *, large: bool = False) -> Figure:
     """One line for each claim, with its margin shaded. `large` suits a few claims in a README.
 
-    The axis is stretched around zero, where the papers' effects lie.
+    The axis is stretched around zero, where the papers' effects lie. An arrowhead marks an interval
+    that runs past its edge.
     """
     size, pitch = (11, 0.55) if large else (9, 0.3)
     figure, ax = plt.subplots(figsize=(9 if large else 10, 1.5 + pitch * max(len(claims), 1)))
@@ -32,6 +34,9 @@ def claims_plot(claims: pd.DataFrame, title: str, *, large: bool = False) -> Fig
             ax.plot([claim.ours.low, claim.ours.high], [y, y], color=style["color"], linewidth=2.2)
             ax.plot(claim.ours.mean, y, **style, markersize=size - 3)
             ends = (claim.ours.low, claim.ours.mean, claim.ours.high)
+            for edge, end, arrowhead in ((-_EDGE, ends[0], "<"), (_EDGE, ends[2], ">")):
+                if end / edge > 1:
+                    ax.plot(edge, y, marker=arrowhead, color=style["color"], clip_on=False)
             reach = max(reach, *(1.15 * abs(end) for end in ends if not math.isnan(end)))
         theirs = claim.on_our_cells if ran else claim.papers_effect
         ax.plot(theirs, y, **_HOLLOW, markersize=size - 4)
@@ -52,9 +57,11 @@ def claims_plot(claims: pd.DataFrame, title: str, *, large: bool = False) -> Fig
         range(len(labels)), [textwrap.fill(x, 38 if large else 80) for x in labels], size=size
     )
     ax.set_xticks(_TICKS, [f"{tick:+}".replace("+0", "0").replace("-", "−") for tick in _TICKS])
-    ax.set(xlim=(-min(reach, 70), min(reach, 70)), ylim=(max(len(claims), 1) - 0.5, -0.5))
+    reach = min(reach, _EDGE)
+    ax.set(xlim=(-reach, reach), ylim=(max(len(claims), 1) - 0.5, -0.5))
     ax.minorticks_off()
-    ax.set_xlabel("The claimed effect, in points. Above zero, the claim is right.", size=size)
+    axis = "The effect in points; the axis is stretched near zero.\nAbove zero, the claim is right."
+    ax.set_xlabel(axis, size=size)
     handles = [
         Line2D([], [], color="0.3", marker="s", label="ours, with its 95% interval"),
         Line2D([], [], **_HOLLOW, label="the paper's"),
