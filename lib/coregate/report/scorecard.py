@@ -135,9 +135,8 @@ class Scorecard:
         every = _flat(runs.values())
         unit, claimed = "split" if every[0].split else "seed", _papers_effect(cells)
         as_published = (scale == "paper" or claim.as_published) and not claim.our_reading
-        if math.isnan(
-            claimed
-        ):  # the paper prints none of these cells, so they cannot contradict it
+        if math.isnan(claimed):
+            # The paper prints none of these cells, so they cannot contradict it.
             claimed, as_published = papers_effect, False
         how: dict[str, Any] = {"as_published": as_published, "unit": unit, "margin": claim.margin}
         said = verdict(ours, UNSIZED if math.isnan(claimed) else claimed, **how)
