@@ -69,7 +69,8 @@ notebooks: $(READY)
 study: $(READY)
 	$(BIN)/python -m coregate.experiments --workers $(WORKERS) $(ARGS)
 ifeq ($(ARGS),)
-	set -e; for job in "figure3_few_shot 12" "appendix_a_objective 1"; do set -- $$job; \
+	set -e; for job in "table4_similarity 12" "figure3_few_shot 12" "appendix_a_objective 1"; do \
+		set -- $$job; \
 		$(BIN)/papermill notebooks/$$1.ipynb out.ipynb --log-output --no-progress-bar \
 			-p tasks sst2 -p seeds $$2 -p executor local -p workers $(WORKERS); \
 	done
