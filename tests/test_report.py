@@ -148,6 +148,21 @@ def test_the_interval_over_seeds_is_student_s():
 
 def test_differences_that_cancel_print_without_a_minus():
     assert f"{report.over_seeds([0.3 - 0.1 - 0.2]):+.1f}" == "+0.0"
+    assert f"{report.over_seeds([0.3 - 0.1 - 0.2] * 2):+.1f}" == "+0.0 [+0.0, +0.0]"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "spec", "shown"),
+    [
+        (-4.3, -0.02, "+.1f", "[-4.3, -0.02]"),
+        (-4.3, 0.02, "+.1f", "[-4.3, +0.02]"),
+        (-0.004, 4.3, ".2f", "[-0.004, 4.30]"),
+        (0.049, 4.3, "+z.1f", "[+0.05, +4.3]"),
+        (0, 4.3, "", "[0.0, 4.3]"),
+    ],
+)
+def test_a_printed_interval_shows_whether_it_covers_zero(low, high, spec, shown):
+    assert format(report.Estimate((low + high) / 2, low, high, ()), spec).endswith(shown)
 
 
 @pytest.mark.parametrize("index", ["model", ["model", "task"]])

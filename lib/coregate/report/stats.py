@@ -38,8 +38,9 @@ class Estimate:
 
     def __format__(self, spec: str) -> str:
         spec = re.sub(r"^(\+?)\.", r"\1z.", spec or ".1f")  # z: what rounds to zero has no minus
-        bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
-        return f"{self.mean:{spec}}{bounds}"
+        if math.isnan(self.low):
+            return format(self.mean, spec)
+        return f"{self.mean:{spec}} [{_bound(self.low, spec)}, {_bound(self.high, spec)}]"
 
     def scaled(self, factor: float) -> "Estimate":
         """The same in another unit. `factor` is above zero, and taken to be exact."""
@@ -50,6 +51,14 @@ class Estimate:
         """The same, with its interval cut to the values that are possible."""
         low, high = np.clip([self.low, self.high], least, most).tolist()
         return Estimate(self.mean, low, high, self.by_seed)
+
+
+def _bound(value: float, spec: str) -> str:
+    """A verdict turns on a bound's side of zero, so one that would round to zero keeps a digit."""
+    text = format(value, spec)
+    if spec.endswith("f") and round(value, 9) and not re.search("[1-9]", text):
+        return format(value, "+.1g" if spec.startswith("+") else ".1g")
+    return text
 
 
 def estimate(points: np.ndarray) -> Estimate:
