@@ -191,3 +191,18 @@ def test_a_name_may_hold_brackets_and_commas():
 @pytest.mark.parametrize(("seeds", "ending"), [([7], ". Seed 7."), (2, ". Seeds 0, 1.")])
 def test_an_experiment_names_its_seeds_and_does_not_seem_to_count_them(seeds, ending):
     assert str(start(seeds=seeds)).endswith(ending)
+
+
+def test_the_note_counts_the_missing_runs_and_not_the_recorded_ones_that_wait_for_them(monkeypatch):
+    experiment = start()
+    grid = [
+        run
+        for size in (1, 2, 3)
+        for run in experiment.core_runs(
+            "openai-community/gpt2", "sst2", "p-tuning", sequence_size=size
+        )
+    ]
+    absent = {run.key for run in grid if run.settings.sequence_size == 3 and run.settings.seed > 4}
+    monkeypatch.setattr("coregate.runs.RunStore.has", lambda _, run: run.key not in absent)
+    assert len(experiment.so_far(grid)) == 3 * 5
+    assert "for this notebook: 7 on SST-2." in experiment.notes[0]

@@ -236,7 +236,9 @@ class Experiment:
         if "tasks" in self.given or not kept:
             started = {run.task_name for run in kept}
             kept += [run for run in grid if run.task_name not in started]
-        if missing := Counter(run.task_name for run in grid) - Counter(r.task_name for r in kept):
+        shown = {run.key for run in kept}
+        waiting = {run.key: run for run in grid if run.key not in shown}.values()
+        if missing := Counter(run.task_name for run in waiting if not is_recorded(run)):
             self.notes.append(
                 "- **Not complete yet.** [The study](../docs/study.md) plans "
                 + "more runs for this notebook: "
