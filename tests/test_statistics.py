@@ -92,6 +92,16 @@ def test_the_rows_points_average_to_scikit_learn_s_scores(classes):
         )
 
 
+def test_rows_with_one_stored_probability_tie_however_the_other_classes_share_the_rest():
+    random = np.random.default_rng(0)
+    labels = random.integers(3, size=200)
+    p = (1 + random.multinomial(17, [1 / 3] * 3, size=200)) / 20
+    run = record(0, p.argmax(1).tolist(), labels=labels.tolist())
+    run = replace(run, probes={"probabilities": p.tolist()})
+    auc = roc_auc_score(labels, p, multi_class="ovr")
+    assert report.score([run], "auc").mean == pytest.approx(100 * auc, abs=1e-9)
+
+
 def test_auc_tells_rows_apart_whose_probabilities_are_saturated():
     scores = torch.tensor([[0.0, 20], [0, 30], [0, 25], [0, 40]])
     run = replace(
