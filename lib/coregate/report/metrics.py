@@ -54,7 +54,7 @@ def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
     found = []
     for label in classes:
         log_odds = scores[:, label] - special.logsumexp(np.delete(scores, label, 1), axis=1)
-        log_odds = log_odds.round(9)  # or else the last bit breaks ties, and processors differ there
+        log_odds = log_odds.round(9)  # or ties would hang on the processor's last bit
         positive, ranks, correct = true == label, stats.rankdata(log_odds), np.empty(len(true))
         for side in (positive, ~positive):
             correct[side] = (ranks[side] - stats.rankdata(log_odds[side])) / np.sum(~side)
