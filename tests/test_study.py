@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from coregate import load_task, report
 from coregate.experiments import core_run, study
+from coregate.experiments.profiles import with_osgr
 from coregate.experiments.sizes import trained_parameters
 from coregate.runs import Draw, Run, RunStore, SimpleRules, sweep
 from coregate.runs.retraining import difference
@@ -144,3 +145,10 @@ def test_retraining_takes_the_record_s_precision_and_sets_it_among_the_seeds(
 
     astray = replace(fresh, history=records[1].history, metrics={"accuracy": 100})
     assert re.search("first losses differ.*lies outside", difference(astray, records[0], records))
+
+
+@pytest.mark.parametrize("task", ["sst2", "ag_news", "snli"])
+def test_a_drawn_task_s_schedule_reaches_past_the_steps_whose_osgr_is_measured(task):
+    run = with_osgr(core_run("cpu", GPT2, task, "p-tuning"), "cpu")
+    steps = run.settings.steps_for(run.draw.train_rows)
+    assert steps >= run.osgr.after_epochs * steps // run.settings.epochs + run.osgr.steps

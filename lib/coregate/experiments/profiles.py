@@ -95,7 +95,7 @@ class Drawn:
 # The tasks that the paper's introduction names and its tables lack. docs/study.md has the pilots.
 DRAWN = {
     "sst2": Drawn(256, None, epochs=10, batch_size=16),
-    "ag_news": Drawn(128, 1000, epochs=10, batch_size=8, max_length=44),
+    "ag_news": Drawn(64, 1000, epochs=20, batch_size=8, max_length=44),
     "snli": Drawn(3000, 1000, epochs=1, batch_size=8),
 }
 _DRAWN_RATES = {"p-tuning": 2e-4, "softprompt": 5e-2, "prefix": 2e-4}
@@ -163,6 +163,9 @@ def with_osgr(run: Run, profile: str, window: Osgr | None = None, *, lengthen: b
     draw = run.draw
     if draw and profile == "cpu":
         draw = replace(draw, test_rows=_OSGR_TEST_ROWS)
+        if lengthen:  # on few rows, the measured steps take more than the last epoch
+            measured_rows = OSGR_WINDOWS[profile].steps * run.settings.batch_size
+            changes["epochs"] += (measured_rows - 1) // draw.train_rows
     settings = replace(run.settings, **changes)
     return replace(run, settings=settings, draw=draw, osgr=window or OSGR_WINDOWS[profile])
 
