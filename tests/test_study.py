@@ -150,5 +150,10 @@ def test_retraining_takes_the_record_s_precision_and_sets_it_among_the_seeds(
 @pytest.mark.parametrize("task", ["sst2", "ag_news", "snli"])
 def test_a_drawn_task_s_schedule_reaches_past_the_steps_whose_osgr_is_measured(task):
     run = with_osgr(core_run("cpu", GPT2, task, "p-tuning"), "cpu")
-    steps = run.settings.steps_for(run.draw.train_rows)
-    assert steps >= run.osgr.after_epochs * steps // run.settings.epochs + run.osgr.steps
+    rows = run.draw.train_rows
+    assert run.settings.steps_for(rows) >= run.osgr.window(run.settings, rows)[-1]
+
+
+def test_a_short_last_batch_counts_as_one_of_the_measured_steps():
+    run = core_run("cpu", GPT2, "sst2", "p-tuning", batch_size=17)  # 16 steps an epoch
+    assert with_osgr(run, "cpu").settings.epochs == 4

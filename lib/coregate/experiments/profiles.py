@@ -1,5 +1,6 @@
 """The three scales at which a CoRe notebook runs. They differ in settings alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -164,8 +165,8 @@ def with_osgr(run: Run, profile: str, window: Osgr | None = None, *, lengthen: b
     if draw and profile == "cpu":
         draw = replace(draw, test_rows=_OSGR_TEST_ROWS)
         if lengthen:  # on few rows, the measured steps take more than the last epoch
-            measured_rows = OSGR_WINDOWS[profile].steps * run.settings.batch_size
-            changes["epochs"] += (measured_rows - 1) // draw.train_rows
+            usual, per_epoch = OSGR_WINDOWS[profile], run.settings.steps_per_epoch(draw.train_rows)
+            changes["epochs"] = usual.after_epochs + math.ceil(usual.steps / per_epoch)
     settings = replace(run.settings, **changes)
     return replace(run, settings=settings, draw=draw, osgr=window or OSGR_WINDOWS[profile])
 
