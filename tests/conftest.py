@@ -134,7 +134,9 @@ def stand_ins(tmp_path_factory):
         ),
         "HuggingFaceTB/SmolLM2-135M-Instruct": (
             AutoModelForCausalLM,
-            LlamaConfig(vocab_size=50257, **wide),
+            # With the usual small weights, attention is so even that rotating a key changes the
+            # loss by less than the last digit that a record keeps.
+            LlamaConfig(vocab_size=50257, initializer_range=0.2, **wide),
             gpt2,
         ),
     }
