@@ -50,6 +50,16 @@ def test_each_cell_gets_its_gain_its_paper_s_and_its_verdict():
     assert "its own tasks is +1.2" in lines[1] and lines[2].startswith("- **Not learned:** RTE.")
 
 
+@pytest.mark.parametrize(("arm", "shown"), [("s = 3", "s = 3"), ("three", "Three")])
+def test_a_finding_capitalizes_no_symbol_and_gives_zero_no_minus(arm, shown):
+    arms = {"baseline": {"sequence_size": 1}, arm: {"sequence_size": 3}}
+    records = [run(seed, 20, "sst2", sequence_size=size) for size in (1, 3) for seed in range(3)]
+    runs = report.results(records, arms).assign(paper_model="gpt2-xl")
+    printed = report.printed_arms(arms, "core_table7", "core_table8", "core_table9")
+    (line,) = report.findings(report.compare(runs, ["task", "prompt"], "baseline", printed=printed))
+    assert line.startswith(f"- **{shown} over baseline**") and "own tasks is +0.0." in line
+
+
 def test_a_favoured_arm_is_compared_with_each_other_on_the_seeds_that_they_share():
     (effect,) = compare(pairs("cb", 60, 20)[1:], favoured="baseline").effects.itertuples()
     assert (effect.effect, effect.gain.by_seed) == ("baseline over CoRe", (-20, -20))

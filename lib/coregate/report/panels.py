@@ -64,8 +64,10 @@ def findings(comparison: Comparison) -> list[str]:
     several_models = comparison.runs["model"].nunique() > 1
     for _, effect in effects[effects["verdict"] != NOT_LEARNED].iterrows():
         count, name = len(effect["gain"].by_seed), METRIC_NAMES[comparison.metric]
+        # A symbol, as in "s = 2", keeps its case.
+        title = re.sub(r"^.(?! =)", lambda first: first[0].upper(), effect["effect"])
         line = (
-            f"- **{as_text(effect['effect'][:1].upper() + effect['effect'][1:])}** "
+            f"- **{as_text(title)}** "
             f"({as_text(_where(effect, comparison.by, several_models))}): "
             f"{effect['gain']:+.1f} points of {name} over {count} {unit}{'s' * (count > 1)}"
         )
@@ -75,7 +77,7 @@ def findings(comparison: Comparison) -> list[str]:
                 if effect["paper_note"]
                 else "the paper has"
             )
-            line += f"; {theirs} {effect['paper_gain']:+.1f}"
+            line += f"; {theirs} {effect['paper_gain']:+z.1f}"
         lines.append(f"{line}. Verdict: **{effect['verdict']}**.")
     unlearned = comparison.arms[~comparison.arms["learned"].astype(bool)]
     if len(unlearned):
