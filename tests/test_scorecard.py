@@ -81,7 +81,7 @@ def test_the_claims_with_readings_of_their_own_agree_too(first_seed):
         first_of("figure3_few_shot", f"per_class {count}", "few_shot_accuracy")
         for count in ("== 0", "> 0")
     )
-    found = first_seed("Demonstrations hurt, with CoRe or without")
+    found = first_seed("Demonstrations hurt, averaged over both arms")
     assert found == pytest.approx(without - shown, abs=1e-3)
 
 
