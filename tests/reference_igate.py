@@ -24,7 +24,11 @@ def reference_gate(kind, gate, embeddings):
     if kind == "no-dense":
         return (sum(pooled) / 3).sigmoid()
     features = embeddings.max(0).values if kind == "no-cnn" else torch.cat(pooled)
+    if kind == "standardized":
+        features = (features - features.mean()) / (features.var(correction=0) + 1e-5).sqrt()
     output = gate.dense.weight @ features + gate.dense.bias
+    if kind == "per-token":
+        output = output.view(-1, embeddings.shape[1])  # a row for each prompt vector
     return output if kind == "no-sigmoid" else output.sigmoid()
 
 
@@ -39,7 +43,7 @@ class GatedReference(Reference):
         star = self._embed(" *")[-1:]
         fields = [self._embed(" " + row[name]) for name in ("premise", "hypothesis")]
         seen = torch.cat([star, fields[0], star, fields[1], star])  # and never the answer
-        return self.prompt() * reference_gate("trained", self.gate, seen)
+        return self.prompt() * reference_gate(self.settings.gate, self.gate, seen)
 
 
 class MaskedReference:

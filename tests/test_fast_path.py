@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from coregate.engine import packing
+from coregate.models.sequence import core_sequence
 from reference import Reference
 from support import ARCHITECTURES, PHRASES, PROMPTS, gradient, relative_error
 
@@ -122,7 +123,7 @@ def test_the_first_example_affects_the_second_and_never_the_reverse(
 
     def scores(*examples):
         network, vectors = model.network, model.prompt()
-        sequence = network.head.training_sequence(examples)
+        sequence = core_sequence(examples, network.head.answers, network.head.prefix_length)
         batch = packing.collate([sequence], prompt == "prefix", model.device)
         return network.head.scores(network.hidden(batch, vectors), batch, vectors).tolist()
 

@@ -43,7 +43,7 @@ def test_a_gate_of_ones_equals_p_tuning(make, rows, architecture):
 
 
 @each_kind
-@pytest.mark.parametrize("gate", ["trained", "no-cnn", "no-dense"])
+@pytest.mark.parametrize("gate", ["trained", "no-cnn", "no-dense", "per-token", "standardized"])
 def test_no_score_or_gate_depends_on_batch_mates(make, rows, architecture, gate):
     model = make("softprompt", architecture, gate=gate, token_budget=10_000)
     for read in (model.predict_proba, model.gate_values):
@@ -69,6 +69,15 @@ def test_values_can_be_read_out_and_replaced_row_by_row(make, rows, architecture
     assert (model.gate_values([]).shape, model.predict([], gate_values=1)) == ((0, 32), [])
 
 
+def test_a_per_token_gate_has_weights_for_each_prompt_vector(make, rows):
+    model = make("softprompt", "roberta", gate="per-token")
+    values = model.gate_values(rows)
+    assert values.shape == (len(rows), 3, 32) and not np.allclose(values[:, 0], values[:, 1])
+    own = model.predict_proba(rows)
+    np.testing.assert_allclose(model.predict_proba(rows, gate_values=values), own, atol=1e-6)
+    assert not np.allclose(model.predict_proba(rows, gate_values=values[:, 0]), own, atol=1e-6)
+
+
 def test_values_keep_their_small_differences_in_bf16(make, rows):
     exact, half = (make(model="roberta", gate="trained", precision=p) for p in ("fp32", "bf16"))
     values = half.gate_values(rows)
@@ -76,10 +85,16 @@ def test_values_keep_their_small_differences_in_bf16(make, rows):
     assert len(np.unique(values)) > 0.9 * values.size
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_packed_examples_each_get_a_gate_of_their_own_fields(make, rows, architecture, size):
-    model = make("p-tuning", architecture, gate="trained", sequence_size=size)
+@pytest.mark.parametrize(
+    ("architecture", "size", "gate"),
+    [
+        *((name, size, "trained") for name in ARCHITECTURES for size in (1, 2, 3)),
+        ("gpt2", 2, "per-token"),
+        ("gpt2", 2, "standardized"),
+    ],
+)
+def test_packed_examples_each_get_a_gate_of_their_own_fields(make, rows, architecture, size, gate):
+    model = make("p-tuning", architecture, gate=gate, sequence_size=size)
     reference = GatedReference(model)
     loss = reference.loss(rows)
     loss.backward()

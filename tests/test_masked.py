@@ -13,7 +13,16 @@ from reference_igate import MaskedReference
 from support import ARCHITECTURES, CLOZES, MASKED, gradients, relative_error, weights
 
 DISTILLED = "distilbert/distilroberta-base"
-GATED = ["trained", "frozen", "constant", "no-cnn", "no-sigmoid", "no-dense"]
+GATED = [
+    "trained",
+    "frozen",
+    "constant",
+    "no-cnn",
+    "no-sigmoid",
+    "no-dense",
+    "per-token",
+    "standardized",
+]
 
 
 def assert_same_gradients(model, reference, expected_loss, loss, tolerance=1e-3):
@@ -83,8 +92,8 @@ def test_dart_s_two_losses_equal_plain_transformers(make, rows, architecture, mo
         False,
     }
     for places, example in zip(hidden, examples, strict=True):
-        assert set(places) <= set(example.places("field"))
-        assert len(places) == round(0.2 * len(example.places("field")))
+        assert set(places) <= set(example.positions("field"))
+        assert len(places) == round(0.2 * len(example.positions("field")))
 
     reference = MaskedReference(model)
     expected = reference.loss(rows) + 0.7 * reference.fluency(rows, guesses, hidden)

@@ -195,7 +195,7 @@ def test_an_interrupted_write_leaves_finished_runs_and_nothing_else(run, tmp_pat
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 1, "ki', "damaged"), ('{"format": 1}', "damaged"), ('{"format": 2}', "Upgrade")],
+    [('{"format": 1, "ki', "damaged"), ('{"format": 1}', "damaged"), ('{"format": 3}', "Upgrade")],
 )
 def test_an_unreadable_record_is_named_and_left_alone(run, tmp_path, content, message):
     path = RunStore(tmp_path).path(run())

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from coregate import report
 from coregate.report import Estimate
-from coregate.runs.record import tensor_to_json
+from coregate.runs.record import array_to_json
 from support import record
 
 
@@ -79,7 +79,7 @@ def test_the_rows_points_average_to_scikit_learn_s_scores(classes):
         decimals=1
     )
     run = record(0, scores.argmax(1).tolist(), labels=labels.tolist())
-    run = replace(run, probes={"scores": tensor_to_json(scores)})
+    run = replace(run, probes={"scores": array_to_json(scores.numpy())})
     p = scores.softmax(1).numpy()
     auc = roc_auc_score(labels, p[:, 1] if classes == 2 else p, multi_class="ovr")
     assert report.score([run], "auc").mean == pytest.approx(100 * auc, abs=0.1)
@@ -105,7 +105,7 @@ def test_rows_with_one_stored_probability_tie_however_the_other_classes_share_th
 def test_auc_tells_rows_apart_whose_probabilities_are_saturated():
     scores = torch.tensor([[0.0, 20], [0, 30], [0, 25], [0, 40]])
     run = replace(
-        record(0, [1] * 4, labels=[0, 1, 0, 1]), probes={"scores": tensor_to_json(scores)}
+        record(0, [1] * 4, labels=[0, 1, 0, 1]), probes={"scores": array_to_json(scores.numpy())}
     )
     assert report.score([run], "auc").mean == 100
 
@@ -150,7 +150,7 @@ def test_a_task_is_learned_only_if_the_best_rule_is_clearly_beaten():
 
 
 def test_a_test_set_of_one_class_has_no_auc_and_the_rules_have_none():
-    probes = {"scores": tensor_to_json(torch.eye(2))}
+    probes = {"scores": array_to_json(np.eye(2))}
     runs = [replace(record(seed, [0, 1], labels=[1, 1]), probes=probes) for seed in range(2)]
     assert math.isnan(report.score(runs, "auc").mean)
     with pytest.raises(ValueError, match="Unknown metric for the simple rules 'auc'"):

@@ -17,7 +17,6 @@ from coregate import registry
 from coregate.checks import whole_number
 from coregate.data import samplers
 from coregate.data.encoding import Encoder, TruncationWarning
-from coregate.data.example import Example
 from coregate.data.rows import Row, Rows, as_rows, checked_weights, holds_labels
 from coregate.data.stream import ExampleStream
 from coregate.devices import resolve_device, resolve_precision
@@ -35,6 +34,7 @@ from coregate.models.backbone import fingerprint, hub_commit, inspect_model
 from coregate.models.families import embedding_width, is_masked
 from coregate.models.gate import UNTRAINED_GATES, build_gate
 from coregate.models.prompts import build_prompt
+from coregate.models.sequence import Example
 from coregate.progress import bar
 from coregate.settings import MASKED_DEFAULTS, Settings
 from coregate.spelling import alike
@@ -235,7 +235,7 @@ class PromptClassifier:
         with self.network.dropout(True, in_backbone=settings.train_backbone):
             loop.train(
                 self.optimizer(),
-                lambda batch: self._backward([examples[i] for i in batch]),
+                lambda batch, progress: self._backward([examples[i] for i in batch], progress),
                 batches,
                 seed=settings.seed,
                 validation=validation,
@@ -425,7 +425,7 @@ class PromptClassifier:
             head = MaskedHead(self.backbone, tokens, dart if encoder.copied else None, criterion)
         else:
             sizes = encoder.prefix_length, settings.sequence_size
-            method = settings.objective, settings.context
+            method = settings.objective, registry.lookup("context", settings.context)
             head = CausalHead(self.backbone, encoder.answers, *sizes, *method, criterion)
         parts = self.prompt, self.gate, head, encoder.placeholder
         memory = self.token_budget, self.gradient_checkpointing
@@ -440,7 +440,7 @@ class PromptClassifier:
         settings, encoder, width = self.settings, self.encoder, embedding_width(self.backbone)
         slots = encoder.prefix_length or encoder.slots
         prompt = build_prompt(settings.prompt, slots, encoder.copied, self.backbone, settings.seed)
-        return prompt, build_gate(settings.gate, width, settings.seed, self.device)
+        return prompt, build_gate(settings.gate, width, encoder.gated, settings.seed, self.device)
 
     def _batches(self, rows: Sequence[Row], examples: Sequence[Example]) -> list[list[int]]:
         """The row numbers of every step."""
@@ -455,8 +455,10 @@ class PromptClassifier:
         look = {"desc": "Sampling", "unit": "batch", "total": schedule[1], "delay": 2}
         return list(bar(batches, visible=self.progress, **look))
 
-    def _backward(self, examples: Sequence[Example]) -> float:
-        return self._within_memory(lambda network: network.backward(examples), training=True)
+    def _backward(self, examples: Sequence[Example], progress: float = 0.0) -> float:
+        return self._within_memory(
+            lambda network: network.backward(examples, progress), training=True
+        )
 
     def _scores(self, examples: Sequence[Example]) -> Tensor:
         return self._within_memory(lambda network: network.scores(examples))
@@ -510,12 +512,14 @@ class PromptClassifier:
 
     def _given_gates(self, values: ArrayLike, rows: int) -> Tensor:
         self._need_gate()
-        shape = (rows, embedding_width(self.backbone))
+        shape: tuple[int, ...] = (rows, embedding_width(self.backbone))
+        if np.ndim(values) == 3:
+            shape = (rows, self.encoder.gated, shape[1])
         try:
             gates = torch.tensor(np.asarray_chkfinite(values, np.float32).copy()).expand(shape)
         except (ValueError, TypeError, RuntimeError) as error:
             raise ValueError(
-                f"gate_values must be finite numbers: one, {shape[1]} or {shape}. {error}"
+                f"gate_values must be finite numbers: one, {shape[-1]} or {shape}. {error}"
             ) from error
         return gates
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, Self
 
 from coregate.data.encoding import Encoder
-from coregate.data.example import Example
+from coregate.models.sequence import Example
 
 _BACKGROUNDS = {"soft": "#56B4E9", "prefix": "#CC79A7", "answer": "#F0E442", "special": "#DDDDDD"}
 

@@ -1,4 +1,4 @@
-"""The gates, prompts, samplers and losses that a setting can name: ours and a user's alike.
+"""The gates, prompts, samplers, losses and contexts that a setting can name, ours or a user's.
 
 Settings stay strings, so that a record's key stays a digest of plain values.
 """
@@ -19,6 +19,7 @@ KINDS = {
     "prompt": ("prompt", "coregate.models.prompts"),
     "sampler": ("sampling", "coregate.data.samplers"),
     "loss": ("loss", "coregate.models.losses"),
+    "context": ("context", "coregate.models.contexts"),
 }
 
 
@@ -37,7 +38,7 @@ def register(kind: str, name: str, *, version: int = 1) -> Callable[[T], T]:
     """Decorate a class or a function, so that a setting can name it. See docs/extending.md.
 
     Args:
-        kind: "gate", "prompt", "sampler" or "loss".
+        kind: "gate", "prompt", "sampler", "loss" or "context".
         name: What the setting will say. Registering a name again replaces its entry.
         version: Part of a record's key. Raise it when the code changes what a run computes.
     """

@@ -12,7 +12,7 @@ from coregate.checks import number_within, one_of, positive_number, whole_number
 from coregate.data.samplers import PARTNERS
 from coregate.data.template import Template
 from coregate.models.gate import UNTRAINED_GATES
-from coregate.models.losses import CONTEXTS, OBJECTIVES
+from coregate.models.losses import OBJECTIVES
 from coregate.models.prompts import traits
 
 Label = str | int | float | bool
@@ -70,7 +70,6 @@ class Settings:
         for kind, (setting, _) in registry.KINDS.items():
             registry.lookup(kind, getattr(self, setting))
         one_of("precision", self.precision, PRECISIONS)
-        one_of("context", self.context, CONTEXTS)
         one_of("tokenization", self.tokenization, ("joined", "separate"))
         one_of("dev_metric", self.dev_metric, DEV_METRICS)
         one_of("objective", self.objective, OBJECTIVES)

@@ -16,6 +16,8 @@ class Benchmark:
     labels: tuple[str, ...]  # class names, by label id
     rows: tuple[int, int]  # labelled training and validation rows
     validation_split: str = "validation"
+    train_split: str = "train"
+    part_of: str | None = None  # the benchmark from which it keeps the rows of its own classes
 
     @property
     def download(self) -> str:
@@ -60,6 +62,11 @@ BENCHMARKS = {
     "snli": Benchmark(
         ("stanfordnlp/snli",), "SNLI", _NLI, ("entailment", "neutral", "contradiction"),
         (549367, 9842)),
+    # Its training rows are SNLI's test file: that is ample for a few-shot draw, and small enough
+    # that every copy has it whole. It is scored on the validation file, like the others.
+    "snli-binary": Benchmark(
+        ("stanfordnlp/snli",), "SNLI", _NLI, ("entailment", "contradiction"), (6605, 6607),
+        train_split="test", part_of="snli"),
     "sst2": Benchmark(
         ("stanfordnlp/sst2",), "SST-2", ("sentence",), ("negative", "positive"), (67349, 872)),
     "ag_news": Benchmark(

@@ -8,9 +8,12 @@ from typing import Any, Protocol
 
 from coregate.data.template import Template
 from coregate.data.tokens import special_tokens, start_token
+from coregate.models.contexts import Placement, Turn
 from coregate.models.families import ROTARY, is_packed
 from coregate.models.losses import routes
 from coregate.models.prompts import traits
+from coregate.registry import lookup
+from coregate.seeding import seeded
 
 
 @dataclass(frozen=True, match_args=False)
@@ -60,14 +63,19 @@ def check_suits_path(settings: EncodingSettings, config: Any) -> None:
         asked, instead = f"prompt={settings.prompt!r}", 'prompt="p-tuning"'
     elif not all(route.earlier_examples for route in passes):
         asked, instead = f"objective={settings.objective!r}", 'objective="core"'
-    elif settings.context == "none":
-        asked, instead = "context='none'", 'context="full"'
+    elif not _second_placement(settings).is_ordinary_text:
+        asked, instead = f"context={settings.context!r}", 'context="full"'
     else:
         return
     raise ValueError(
         f"{asked} needs the packed path, and {settings.model!r} ({config.model_type}) takes the "
         f"plain one. Use {instead}, or one of the packed families in docs/architectures.md."
     )
+
+
+def _second_placement(settings: EncodingSettings) -> Placement:
+    with seeded(0):
+        return lookup("context", settings.context)(Turn(1, 0, len(settings.label_words), 0.0))
 
 
 def check_special_tokens(settings: EncodingSettings, tokenizer: Any, masked: bool) -> None:

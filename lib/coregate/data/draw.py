@@ -18,15 +18,18 @@ class Draw:
     """Which training rows to take: `train_rows` in all, and equally many from each class.
 
     A test set above `test_rows` is cut to one fixed sample, which is the same for every seed.
+    `dev_rows` are further training rows, which are set apart for a `Curve`.
     """
 
     seed: int
     train_rows: int
     test_rows: int | None = None
+    dev_rows: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", whole_number("A draw's seed", self.seed, minimum=0))
         object.__setattr__(self, "train_rows", whole_number("train_rows", self.train_rows))
+        object.__setattr__(self, "dev_rows", whole_number("dev_rows", self.dev_rows, minimum=0))
         if self.test_rows is not None:
             object.__setattr__(self, "test_rows", whole_number("test_rows", self.test_rows))
 
@@ -41,18 +44,21 @@ class Draw:
         labels = task.train.with_format("numpy")["label"][:]
         # The second number keeps this stream apart from the one that orders the batches.
         order = np.random.default_rng([self.seed, 1]).permutation(len(labels))
-        chosen = []
+        chosen, dev, with_dev = [], [], each + self.dev_rows // len(task.labels)
         for label, name in enumerate(task.labels):
             of_class = order[labels[order] == label]
-            if len(of_class) < each:
+            if len(of_class) < with_dev:
                 raise ValueError(
                     f"The class {name!r} of {task.name} has {len(of_class)} training rows, and "
-                    f"train_rows={self.train_rows} needs {each}. Lower train_rows, or add rows."
+                    f"train_rows={self.train_rows} needs {with_dev}. Lower train_rows, or add rows."
                 )
             chosen += of_class[:each].tolist()
-        train = task.train.select(sorted(chosen))
-        test = fixed_sample(task.validation, self.test_rows)
-        return replace(task, splits={"train": train, "validation": test})
+            dev += of_class[each:with_dev].tolist()
+        splits = {"train": task.train.select(sorted(chosen))}
+        splits["validation"] = fixed_sample(task.validation, self.test_rows)
+        if dev:
+            splits["dev"] = task.train.select(sorted(dev))
+        return replace(task, splits=splits)
 
 
 def fixed_sample(rows: Dataset, size: int | None) -> Dataset:

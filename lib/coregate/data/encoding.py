@@ -12,13 +12,13 @@ from coregate.data.compatibility import (
     check_suits_model,
     check_suits_path,
 )
-from coregate.data.example import Example
 from coregate.data.rows import Row, class_indices, texts
 from coregate.data.template import Piece, Template
 from coregate.data.tokens import PieceTokenizer, special_tokens
 from coregate.models.families import is_masked, position_count
 from coregate.models.gate import PLACEHOLDER
 from coregate.models.prompts import traits
+from coregate.models.sequence import Example
 
 _MARGIN = 128  # tokens between the last one kept and a cut in the text, which may split a word
 _CHARACTERS_PER_TOKEN = 16  # four times those of ordinary text
@@ -75,9 +75,9 @@ class Encoder:
             self.copied += [token for (token,) in self.answers]
         self._check_embedded("The template", self.copied, *(p.ids for p in self._fixed.values()))
         self._check_embedded("A label word", *self.answers)
-        if settings.gate != "none" and not any(
-            part.ids for part in self._fixed.values() if part.kind in ("soft", "literal")
-        ):
+        literal = sum(len(part.ids) for part in self._fixed.values() if part.kind == "literal")
+        self.gated = self.slots or literal  # the vectors that a gate multiplies
+        if settings.gate != "none" and not self.gated:
             raise ValueError(
                 f"gate={settings.gate!r} has nothing to gate: {settings.template!r} has no "
                 '{soft} and no text of its own. Add either, or use gate="none".'

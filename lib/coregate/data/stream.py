@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from coregate.data.encoding import Encoder
-from coregate.data.example import Example
 from coregate.data.rows import Rows, in_chunks, source, texts
+from coregate.models.sequence import Example
 
 
 class ExampleStream:

@@ -131,7 +131,8 @@ def task_title(name: str) -> str:
     base = name.partition("@")[0]
     if base not in BENCHMARKS:
         return name
-    return "AG News" if base == "ag_news" else BENCHMARKS[base].folder
+    titles = {"ag_news": "AG News", "snli-binary": "two-class SNLI"}
+    return titles.get(base, BENCHMARKS[base].folder)
 
 
 def data_folder(data_dir: str | os.PathLike[str] | None) -> Path | None:
@@ -182,7 +183,11 @@ def _load_sample(name: str) -> Task:
 
 def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
     benchmark = BENCHMARKS[name]
-    stems = {"train": ["train"], "validation": [benchmark.validation_split, "val", "dev"]}
+    name = benchmark.part_of or name
+    stems = {
+        "train": [benchmark.train_split],
+        "validation": [benchmark.validation_split, "val", "dev"],
+    }
     folders = [root / name, root / benchmark.folder]
     if root.name in (name, benchmark.folder):
         folders.append(root)
@@ -195,7 +200,7 @@ def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
             for stem in stems[split]
         )
         if path := next(filter(Path.is_file, candidates), None):
-            splits[split] = Dataset.from_list(read_original(name, path, benchmark.labels))
+            splits[split] = Dataset.from_list(read_original(name, path, BENCHMARKS[name].labels))
     if not splits:
         cause = f"holds no {name}/ or {benchmark.folder}/ data" if root.is_dir() else "is no folder"
         raise ValueError(f"Cannot load {name}: {str(root)!r} {cause}. {_remedy(name)}")
@@ -211,7 +216,10 @@ def _from_hub(name: str) -> dict[str, Dataset]:
             f"Cannot load {name}: no data folder is set, and {benchmark.hub[0]} could not be read "
             f"from the Hugging Face hub ({type(error).__name__}: {error}). {_remedy(name)}"
         ) from error
-    return {"train": loaded["train"], "validation": loaded[benchmark.validation_split]}
+    return {
+        "train": loaded[benchmark.train_split],
+        "validation": loaded[benchmark.validation_split],
+    }
 
 
 def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
@@ -219,6 +227,11 @@ def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
     needed = [*BENCHMARKS[name].fields, "label"]
     if missing := [column for column in needed if column not in rows.column_names]:
         raise ValueError(f"{name}'s {split} rows lack the columns {missing}. {_remedy(name)}")
+    if whole := BENCHMARKS[name].part_of:
+        ids = {BENCHMARKS[whole].labels.index(x): i for i, x in enumerate(BENCHMARKS[name].labels)}
+        rows = Dataset.from_list(
+            [row | {"label": ids.get(row["label"], -1)} for row in rows.to_list()]
+        )
     has_class = rows.with_format("numpy")["label"][:] >= 0
     return rows if has_class.all() else rows.select(np.flatnonzero(has_class))
 

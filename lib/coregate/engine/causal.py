@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coregate.data.example import Example
 from coregate.engine.forward import runs_packed
-from coregate.engine.packing import Batch, LossTerm, TokenSequence, in_groups, weighted
+from coregate.engine.packing import Batch, LossTerm, in_groups, weighted
+from coregate.models.contexts import Context, full
+from coregate.models.families import position_count
 from coregate.models.losses import Criterion, core_loss, cross_entropy, routes
+from coregate.models.sequence import Example, TokenSequence, core_sequence
 
 _ROWS_AT_ONCE = 256  # of logits, each as wide as the vocabulary
 
@@ -24,10 +26,10 @@ class CausalHead:
     prefix_length: int
     sequence_size: int
     objective: str = "core"
-    context: str = "full"
+    context: Context = full
     criterion: Criterion = cross_entropy
 
-    def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
+    def loss_terms(self, examples: Sequence[Example], progress: float) -> Iterator[LossTerm]:
         """CoRe's loss, once for each backward pass that the objective takes."""
 
         def loss(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:
@@ -38,43 +40,26 @@ class CausalHead:
             value = loss(hidden, batch, prompt)
             return value - value.detach()  # the first route has counted this loss
 
-        groups = in_groups(examples, self.sequence_size)
-        sequences = [sequence for group in groups for sequence in self._in_context(group)]
+        sequences = [
+            core_sequence(group, self.answers, self.prefix_length, self.context, progress)
+            for group in in_groups(examples, self.sequence_size)
+        ]
+        for sequence in sequences:
+            self._check_placements(sequence)
         for number, route in enumerate(routes(self.objective, self.sequence_size)):
             routed = [replace(sequence, route=route) for sequence in sequences]
             yield LossTerm(routed, gradient_alone if number else loss)
 
-    def training_sequence(
-        self, examples: Sequence[Example], shown: Sequence[int] | None = None
-    ) -> TokenSequence:
-        """CoRe Section 3: prompt, example and label word, then the same again for each example.
-
-        `shown` are the labels that later examples see, where those are not the true ones.
-        """
-        sequence = TokenSequence()
-        for number, example in enumerate(examples):
-            assert example.label is not None
-            answer, is_last = self.answers[example.label], number == len(examples) - 1
-            sequence.add_example(example, self.prefix_length)
-            last_token = len(sequence) - 1
-            if is_last or shown:  # no later example reads this answer
-                sequence.add_answer(answer, last_token, branch=0 if is_last else number + 1)
-                sequence.add(self.answers[shown[number]] if shown and not is_last else [])
-            else:
-                sequence.add_answer(answer, last_token)
-                sequence.add(answer[-1:])
-        return sequence
-
     def demonstration_sequence(self, examples: Sequence[Example]) -> TokenSequence:
-        """The same, to its very last token, which the row that follows will read."""
-        sequence = self.training_sequence(examples)
+        """CoRe's sequence to its very last token, which the row that follows will read."""
+        sequence = core_sequence(examples, self.answers, self.prefix_length)
         _, last_token = sequence.answers[-1][-1]
         sequence.add([last_token])
         return sequence
 
     def scoring_sequence(self, example: Example, past: int = 0) -> TokenSequence:
         """One example, then every label word on a branch of its own: the example is read once."""
-        sequence = TokenSequence(past=past, next_position=past)
+        sequence = TokenSequence(past=past)
         sequence.add_example(example, self.prefix_length)
         last_token = len(sequence) - 1
         for branch, answer in enumerate(self.answers, 1):
@@ -99,16 +84,18 @@ class CausalHead:
         cap = getattr(self.backbone.config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 
-    def _in_context(self, group: Sequence[Example]) -> Iterator[TokenSequence]:
-        """One group of examples, as CoRe or as one of its controls packs it."""
-        if self.context == "full":
-            yield self.training_sequence(group)
-        elif self.context == "random-labels":
-            shown = torch.randint(len(self.answers), (len(group),)).tolist()
-            yield self.training_sequence(group, shown)
-        else:  # each alone, at the positions that it would have in the packed sequence
-            start = 0
-            for example in group:
-                alone = self.training_sequence([example])
-                yield replace(alone, positions=[start + p for p in alone.positions])
-                start += len(alone) + 1  # its answer's last token is scored, but not in `alone`
+    def _check_placements(self, sequence: TokenSequence) -> None:
+        """Refuse what a user's context asks for, if this backbone cannot do it."""
+        config = self.backbone.config
+        ordinary = all(placement.is_ordinary_text for placement in sequence.placements)
+        if not (ordinary or runs_packed(self.backbone)):
+            raise ValueError(
+                f"A context that changes positions or attention needs the packed path, and "
+                f"{config.model_type} takes the plain one."
+            )
+        lowest, highest = min(sequence.positions), max(sequence.positions)
+        if lowest < 0 or highest >= position_count(config):
+            raise ValueError(
+                f"The context asks for the positions {lowest} to {highest}, and the model has "
+                f"0 to {position_count(config) - 1}."
+            )

@@ -40,20 +40,19 @@ def with_prompt(words: Tensor, prompt: Tensor, batch: Batch) -> Tensor:
 
 
 def with_gates(embeddings: Tensor, gates: Tensor, batch: Batch) -> Tensor:
-    """Multiply each example's prompt by its own row of `gates`, which is (B, D)."""
-    if gates.shape != (expected := (len(batch.examples), embeddings.shape[1])):
+    """Multiply each example's prompt by its own `gates`, which are (B, D) or (B, P, D)."""
+    rows = torch.tensor(
+        [[start + p for p in example.prompt_positions] for start, example in batch.examples],
+        device=gates.device,
+    )
+    vectors = take(embeddings, rows.flatten()).unflatten(0, rows.shape)  # (B, P, D)
+    if gates.shape not in (vectors.shape, vectors.shape[::2]):
         raise ValueError(
             "A gate must return one weight for each example and channel: "
-            f"{expected} here, not {tuple(gates.shape)}."
+            f"{tuple(vectors.shape[::2])} here, or {tuple(vectors.shape)} with one for each "
+            f"prompt vector too, not {tuple(gates.shape)}."
         )
-    gated = [
-        (start + position, number)
-        for number, (start, example) in enumerate(batch.examples)
-        for position in example.prompt_positions
-    ]
-    rows, example_index = torch.tensor(gated, device=gates.device).T
-    scaled = apply_gate(embeddings.index_select(0, rows), take(gates, example_index))
-    return embeddings.index_put((rows,), scaled.to(embeddings.dtype))
+    return embeddings.index_put((rows,), apply_gate(vectors, gates).to(embeddings.dtype))
 
 
 def hidden_states(

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from coregate.data.example import Example
 from coregate.engine.forward import runs_packed
-from coregate.engine.packing import Batch, LossTerm, TokenSequence, weighted
+from coregate.engine.packing import Batch, LossTerm, weighted
 from coregate.models.losses import Criterion, cross_entropy, fluency_loss, masked_loss
+from coregate.models.sequence import Example, TokenSequence
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class MaskedHead:
     dart: Dart | None = None
     criterion: Criterion = cross_entropy
 
-    def loss_terms(self, examples: Sequence[Example]) -> Iterator[LossTerm]:
+    def loss_terms(self, examples: Sequence[Example], progress: float) -> Iterator[LossTerm]:
         """The classification loss, then DART's fluency loss unless its weight or masking is 0."""
 
         def classification(hidden: Tensor, batch: Batch, prompt: Tensor) -> Tensor:

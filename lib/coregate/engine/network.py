@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coregate.data.example import Example
 from coregate.engine import forward, packing, plain, views
 from coregate.engine.attention import KeyValueCache
 from coregate.engine.causal import CausalHead
 from coregate.engine.masked import MaskedHead
-from coregate.engine.packing import Batch, TokenSequence
+from coregate.engine.packing import Batch
 from coregate.models.families import embedding_width
+from coregate.models.sequence import Example, TokenSequence
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Network:
                 backbone, embeddings, prompt, batch, kv_cache, self.rotate_prefix
             )
 
-    def backward(self, examples: Sequence[Example]) -> float:
+    def backward(self, examples: Sequence[Example], progress: float = 0.0) -> float:
         """Accumulate the gradient of these examples' mean loss, and return that loss."""
         if any(vars(m).get("gradient_checkpointing") for m in self.backbone.modules()):
             raise ValueError(
@@ -78,7 +78,7 @@ class Network:
         encoded = self.prompt()
         prompt = encoded.detach().requires_grad_()
         total = encoded.new_zeros(())
-        for term in self.head.loss_terms(examples):
+        for term in self.head.loss_terms(examples, progress):
             for batch in self._passes(term.sequences):
                 loss = term.loss(self.hidden(batch, prompt), batch, prompt)
                 loss.backward()
@@ -120,14 +120,14 @@ class Network:
 
     @torch.no_grad()
     def gate_values(self, examples: Iterable[Example]) -> Tensor:
-        """The gate's weights for each example, on the CPU: (rows, D)."""
+        """The gate's weights for each example, on the CPU: (rows, D) or (rows, P, D)."""
         assert self.gate is not None
-        found = [torch.empty(0, embedding_width(self.backbone))]
+        found = []
         for batch in self._passes(map(self.head.scoring_sequence, examples)):
             with self._autocast():
                 words = forward.word_embeddings(self.backbone, batch, self.placeholder)
                 found.append(self.gate(forward.each_example(words, batch)).float().cpu())
-        return torch.cat(found)
+        return torch.cat(found) if found else torch.empty(0, embedding_width(self.backbone))
 
     def without_dropout(self) -> Self:
         """The same network for scoring. The modules themselves stay in whatever mode they are."""

@@ -1,67 +1,18 @@
-"""Examples to sequences, and sequences to one row of tokens with no padding.
-
-A sequence lists its tokens and their positions, and which tokens to score from where. Training and
-prediction, in causal and in masked models, differ only in how they build it.
-"""
+"""Sequences laid end to end, as one row of tokens with no padding."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from coregate.data.example import Example
 from coregate.engine.attention import Layout
-from coregate.models.losses import Criterion, Route
+from coregate.models.losses import Criterion
+from coregate.models.sequence import Example, TokenSequence
 
 _BRANCH_TOKENS = 128  # in one block of attention, so that its cost is linear in the label phrases
-
-
-@dataclass
-class TokenSequence:
-    """What the backbone reads as one context. An index counts its entries from 0."""
-
-    causal: bool = True
-    past: int = 0  # the number of cached keys that stand before it
-    next_position: int = 0  # the position id that the next token takes
-    route: Route = field(default_factory=Route)
-    # A token id, or ~k for the prompt's k-th vector: a soft slot, or a prefix slot.
-    ids: list[int] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
-    # Every later token sees branch 0. Any other branch is seen only by its own tokens.
-    branches: list[int] = field(default_factory=list)
-    # For each token of each answer: the index whose output predicts it, and its id.
-    answers: list[list[tuple[int, int]]] = field(default_factory=list)
-    examples: list[tuple[int, Example]] = field(default_factory=list)  # each with its first index
-    starts: list[int] = field(default_factory=list)  # the same, counting an example's prefix
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def add(self, ids: Sequence[int], branch: int = 0) -> None:
-        """Append `ids`. A side branch takes the next positions without using them up."""
-        self.ids += ids
-        self.positions += range(self.next_position, self.next_position + len(ids))
-        self.branches += [branch] * len(ids)
-        self.next_position += 0 if branch else len(ids)
-
-    def add_example(self, example: Example, prefix_length: int = 0) -> None:
-        """Append a prefix's slots, if there are any, and then the example."""
-        self.starts.append(len(self))
-        self.examples.append((len(self) + prefix_length, example))
-        self.add([~slot for slot in range(prefix_length)] + example.ids)
-
-    def add_answer(self, tokens: Sequence[int], after: int, branch: int = 0) -> None:
-        """Score `tokens` as what follows index `after`. The last is predicted, and not read."""
-        self.answers.append([(after, tokens[0]), *enumerate(tokens[1:], len(self))])
-        self.add(tokens[:-1], branch)
-
-    def detached(self) -> list[bool]:
-        """For each entry, whether its example's copy of the prompt is detached on this route."""
-        first, route = [*self.starts, len(self)][1], self.route
-        return [not route.first_copy] * first + [not route.later_copies] * (len(self) - first)
 
 
 def in_groups(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
@@ -147,7 +98,8 @@ def collate(sequences: Sequence[TokenSequence], has_prefix: bool, device: torch.
 
     detached = torch.tensor([flag for sequence in sequences for flag in sequence.detached()])
     own_row = torch.where(is_token, token_row, is_token.sum() + (~is_token).cumsum(0) - 1)
-    layout = _layout(sequences, is_token, positions, 2 * own_row + (detached & ~is_token))
+    depths = torch.tensor([depth for sequence in sequences for depth in sequence.depths])
+    layout = _layout(sequences, is_token, depths, 2 * own_row + (detached & ~is_token))
     if has_prefix:
         rows = token_row.tolist()
         examples = [(rows[index], example) for index, example in examples]
@@ -173,7 +125,7 @@ def _layout(
 ) -> Layout:
     """Each block's keys: the cached ones, the earlier ones on branch 0, and its own."""
     lengths, causal = [len(sequence) for sequence in sequences], sequences[0].causal
-    simple = (not s.past and s.route.earlier_examples and not any(s.branches) for s in sequences)
+    simple = (not (s.past or _examples_differ(s) or any(s.branches)) for s in sequences)
     if is_token.all() and all(simple):
         return Layout(lengths, lengths, None, [None] * len(lengths), causal, positions, positions)
 
@@ -182,8 +134,9 @@ def _layout(
     for s, tokens, own_positions, rows in zip(sequences, *parts, strict=True):
         past, branches = torch.arange(s.past), torch.tensor(s.branches)
         trunk = (branches == 0).nonzero()[:, 0]
+        sees = {start: placed.sees for start, placed in zip(s.starts, s.placements, strict=True)}
         for start, end in pairwise([*_block_starts(s), len(s)]):
-            earlier = trunk[trunk < start]
+            earlier = trunk[trunk < start][sees.get(start, slice(None))]
             # The odd row of each pair is the key without a gradient.
             earlier_rows = rows[earlier] | int(not s.route.earlier_examples)
             sources.append(torch.cat([past, s.past + earlier_rows, s.past + rows[start:end]]))
@@ -191,17 +144,23 @@ def _layout(
                 torch.cat([past, own_positions[earlier], own_positions[start:end]])
             )
             own = branches[start:end]
-            sees = ((own == 0) | (own == own[:, None])).tril()
-            mask = torch.cat([sees.new_ones(len(own), s.past + len(earlier)), sees], 1)
+            among_own = ((own == 0) | (own == own[:, None])).tril()
+            mask = torch.cat([among_own.new_ones(len(own), s.past + len(earlier)), among_own], 1)
             masks.append(mask[tokens[start:end]])
     sizes = [len(mask) for mask in masks], [len(keys) for keys in sources]
     where = positions[is_token], torch.cat(key_positions)
     return Layout(*sizes, torch.cat(sources), [*masks], causal, *where)
 
 
+def _examples_differ(sequence: TokenSequence) -> bool:
+    """Whether later examples need keys of their own: fewer than all, or detached ones."""
+    restricted = any(placed.sees != slice(None) for placed in sequence.placements)
+    return restricted or not sequence.route.earlier_examples
+
+
 def _block_starts(sequence: TokenSequence) -> list[int]:
-    """A block is a sequence, some of its label phrases, or an example whose context is detached."""
-    if not sequence.route.earlier_examples:
+    """A block is a sequence, some of its label phrases, or an example with keys of its own."""
+    if _examples_differ(sequence):
         return sequence.starts
     starts = [0]
     for index, (before, branch) in enumerate(pairwise(sequence.branches), 1):

@@ -14,8 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from coregate.engine import views
 from coregate.engine.attention import KeyValueCache, take
-from coregate.engine.packing import Batch, TokenSequence
+from coregate.engine.packing import Batch
 from coregate.models.families import is_masked
+from coregate.models.sequence import TokenSequence
 
 # The tokens of padding that cost about as much as one more call of the model.
 _CPU_PADDING, _GPU_PADDING = 64, 2048

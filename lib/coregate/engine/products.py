@@ -1,7 +1,8 @@
-"""A backbone's fp32 matrix products by oneDNN, where that is faster than torch's MKL.
+"""A backbone's matrix products on x86 by oneDNN, where that is faster than torch's own way.
 
-On our AMD processors, it is so for the few rows that reach the output layer. In the blocks it is a
-sixth faster with AVX512, and a quarter slower with AVX2. In bf16, torch uses oneDNN by itself.
+In fp32 it is so for the few rows that reach the output layer, and with AVX512 in the blocks too.
+In bf16 torch uses oneDNN by itself, but rearranges a weight for every product. For a frozen weight
+we do that once, which doubles the rate of a product with a few hundred rows.
 """
 
 import math
@@ -11,10 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import register_flop_formula
+from torch.utils.weak import WeakTensorKeyDictionary
 from transformers.pytorch_utils import Conv1D
 
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 _ON_X86 = torch.backends.mkldnn.is_available() and _CAPABILITY in ("AVX2", "AVX512")
+_HAS_BF16 = _ON_X86 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_USUAL_ROWS = 256  # of an input, for which oneDNN chooses a weight's layout
+_ARRANGED = WeakTensorKeyDictionary()  # kept outside the modules, which must stay copyable
 
 
 def speed_up(backbone: Any) -> None:
@@ -69,22 +74,52 @@ class _Product(torch.autograd.Function):
         )
 
 
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, flip: bool) -> Tensor:
+        ctx.weight, ctx.flip = weight, flip
+        return product(x, _arranged(weight, flip), bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return _FrozenProduct.apply(gradient, ctx.weight, None, not ctx.flip), None, None, None
+
+
+def _arranged(weight: Tensor, flip: bool) -> Tensor:
+    """`weight` or its transpose in oneDNN's layout. It is made again if the weight has changed."""
+    kept, state = _ARRANGED.setdefault(weight, {}), (weight.data_ptr(), weight._version)
+    if flip not in kept or kept[flip][0] != state:
+        matrix = (weight.T if flip else weight).detach().contiguous()
+        kept[flip] = state, torch.ops.mkldnn._reorder_linear_weight(matrix, _USUAL_ROWS)
+    return kept[flip][1]
+
+
+def _linear(layer: Any, x: Tensor, flip: bool) -> Tensor | None:
+    """The layer's output, or None to leave it to torch. With `flip` its weight is (in, out)."""
+    weight = layer.weight
+    if applies(x, weight):
+        return _Product.apply(x, weight.T if flip else weight, layer.bias)
+    frozen = not (weight.requires_grad or (layer.bias is not None and layer.bias.requires_grad))
+    in_bf16 = weight.dtype == torch.bfloat16 and torch.is_autocast_enabled("cpu")
+    if _HAS_BF16 and frozen and in_bf16 and x.is_cpu and x.numel() and not weight.is_inference():
+        return _FrozenProduct.apply(x.to(torch.bfloat16), weight, layer.bias, flip)
+    return None
+
+
 class OneDnnLinear(nn.Linear):
     """`nn.Linear`."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if applies(x, self.weight):
-            return _Product.apply(x, self.weight, self.bias)
-        return super().forward(x)
+        output = _linear(self, x, flip=False)
+        return super().forward(x) if output is None else output
 
 
 class OneDnnConv1D(Conv1D):
     """GPT-2's linear layer, whose weight is stored transposed."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if applies(x, self.weight):
-            return _Product.apply(x, self.weight.T, self.bias)
-        return super().forward(x)
+        output = _linear(self, x, flip=True)
+        return super().forward(x) if output is None else output
 
 
 _REPLACED_BY: dict[type, type] = {nn.Linear: OneDnnLinear, Conv1D: OneDnnConv1D}

@@ -39,7 +39,7 @@ def _count(as_json: str) -> int:
         backbone = getattr(transformers, kind).from_config(config)
         slots = encoder.prefix_length or encoder.slots
         prompt = build_prompt(settings.prompt, slots, encoder.copied, backbone, seed=0)
-        gate = build_gate(settings.gate, embedding_width(backbone), 0, meta)
+        gate = build_gate(settings.gate, embedding_width(backbone), encoder.gated, 0, meta)
     modules = [prompt, gate, backbone.requires_grad_(settings.train_backbone)]
     return sum(
         p.numel() for m in modules if m is not None for p in m.parameters() if p.requires_grad

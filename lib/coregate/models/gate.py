@@ -4,11 +4,12 @@
     P' = W ⊙ P                             Eq. 4, `apply_gate`, on the prompt's vectors P
 
 The paper's text implies a row of weights for each prompt token, and its Table 7 one row for all of
-them. We follow Table 7. The ablations of its Table 4 are not defined there; these are our readings.
+them. "trained" follows Table 7, and "per-token" the text. The ablations of its Table 4 are not
+defined there, so these are our readings.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from inspect import signature
 
 import torch
 from torch import Tensor, nn
@@ -24,28 +25,41 @@ class Gate(nn.Module):
     """Eq. 3: three parallel convolutions, the maximum over positions, a dense layer, a sigmoid.
 
     Without the CNN, the embeddings themselves are pooled. Without the dense layer, the three pooled
-    vectors are averaged.
+    vectors are averaged. With `slots`, each of that many prompt vectors gets weights of its own.
+    With `standardize`, an example's pooled features are scaled to mean 0 and variance 1.
     """
 
     def __init__(
-        self, width: int, *, cnn: bool = True, dense: bool = True, sigmoid: bool = True
+        self,
+        width: int,
+        slots: int | None = None,
+        *,
+        cnn: bool = True,
+        dense: bool = True,
+        sigmoid: bool = True,
+        standardize: bool = False,
     ) -> None:
         super().__init__()
         self.convolutions = nn.ModuleList(
             nn.Conv1d(width, width, size, padding=size // 2) for size in KERNEL_WIDTHS if cnn
         )
-        self.dense = nn.Linear(width * (len(self.convolutions) or 1), width) if dense else None
+        features = width * (len(self.convolutions) or 1)
+        self.norm = (
+            nn.LayerNorm(features, elementwise_affine=False) if standardize else nn.Identity()
+        )
+        self.shape = torch.Size((slots, width) if slots else (width,))
+        self.dense = nn.Linear(features, self.shape.numel()) if dense else None
         self.activation = nn.Sigmoid() if sigmoid else nn.Identity()
 
     def forward(self, examples: Sequence[Tensor]) -> Tensor:
-        """B examples, each (T, D) at its own length, to their weights: (B, D)."""
+        """B examples, each (T, D) at its own length, to their weights: (B, D) or (B, P, D)."""
         features = self._convolve(examples) if self.convolutions else examples
         pooled = torch.stack([example.amax(0) for example in features]).float()  # (B, 3D)
         # Examples differ by a few thousandths around 0.5, which is bf16's step there.
         with torch.autocast(pooled.device.type, enabled=False):
             if self.dense is None:
                 return self.activation(pooled.unflatten(1, (len(KERNEL_WIDTHS), -1)).mean(1))
-            return self.activation(self.dense(pooled))
+            return self.activation(self.dense(self.norm(pooled)).unflatten(1, self.shape))
 
     def _convolve(self, examples: Sequence[Tensor]) -> Sequence[Tensor]:
         """One pass over all examples, with enough zeros between them that no window spans two."""
@@ -57,8 +71,8 @@ class Gate(nn.Module):
 
 
 def apply_gate(vectors: Tensor, weights: Tensor) -> Tensor:
-    """Eq. 4: scale each prompt vector, (N, D), by the weights of its own example, (N, D)."""
-    return weights * vectors
+    """Eq. 4: scale each example's prompt vectors, (B, P, D), by its weights."""
+    return (weights[:, None] if weights.ndim == 2 else weights) * vectors
 
 
 class ConstantGate(nn.Module):
@@ -68,23 +82,29 @@ class ConstantGate(nn.Module):
         return examples[0].new_full((len(examples), examples[0].shape[1]), 0.5)
 
 
-# Each takes the model's width. With one seed, "frozen" is the gate that "trained" starts as.
-GATES: dict[str, Callable[[int], nn.Module | None]] = {
+# Each takes the model's width and, if it names them, the prompt's `slots`.
+# With one seed, "frozen" is the gate that "trained" starts as.
+GATES: dict[str, Callable[..., nn.Module | None]] = {
     "none": lambda width: None,
-    "trained": Gate,
+    "trained": lambda width: Gate(width),
+    "per-token": lambda width, slots: Gate(width, slots),
+    "standardized": lambda width: Gate(width, standardize=True),
     "frozen": lambda width: Gate(width).requires_grad_(False),
     "constant": lambda width: ConstantGate(),
-    "no-cnn": partial(Gate, cnn=False),
-    "no-sigmoid": partial(Gate, sigmoid=False),
-    "no-dense": partial(Gate, dense=False),
+    "no-cnn": lambda width: Gate(width, cnn=False),
+    "no-sigmoid": lambda width: Gate(width, sigmoid=False),
+    "no-dense": lambda width: Gate(width, dense=False),
 }
 UNTRAINED_GATES = ("none", "frozen", "constant")
 for _name, _build in GATES.items():
     built_in("gate", _name)(_build)
 
 
-def build_gate(kind: str, width: int, seed: int, device: torch.device) -> nn.Module | None:
+def build_gate(
+    kind: str, width: int, slots: int, seed: int, device: torch.device
+) -> nn.Module | None:
     """A new fp32 gate, the same on every device."""
+    build = lookup("gate", kind)
     with seeded(stream(seed, 0)):
-        gate = lookup("gate", kind)(width)
+        gate = build(width, slots=slots) if "slots" in signature(build).parameters else build(width)
     return None if gate is None else gate.to(device).eval()

@@ -66,12 +66,6 @@ def routes(objective: str, sequence_size: int) -> tuple[Route, ...]:
     return OBJECTIVES["core" if same_as_core else objective]
 
 
-# What a packed example sees of those before it. "full" is CoRe, and the others are our controls:
-# with "none" it sees nothing of them, though its positions run on, and with "random-labels" it sees
-# their texts with random answers. Each example is still scored on its own true answer.
-CONTEXTS = ("full", "none", "random-labels")
-
-
 def masked_loss(
     logits: Tensor, labels: Tensor, batch_size: int, criterion: Criterion = cross_entropy
 ) -> Tensor:

@@ -4,6 +4,7 @@
 
 from coregate.data.draw import Draw
 from coregate.executors import Executor, SweepError
+from coregate.runs.curve import Curve
 from coregate.runs.jobs import Measurement, digest
 from coregate.runs.osgr import Osgr
 from coregate.runs.record import Record
@@ -14,6 +15,7 @@ from coregate.runs.sweep import sweep
 
 __all__ = [
     "RECIPE",
+    "Curve",
     "Draw",
     "Executor",
     "Measurement",

@@ -94,7 +94,11 @@ class Job(ABC):
 
     def _row_choice(self) -> dict[str, Any]:
         choices = {"split": self.split, "draw": self.draw}
-        return {kind: asdict(choice) for kind, choice in choices.items() if choice}
+        return {
+            kind: {name: n for name, n in asdict(choice).items() if n or name != "dev_rows"}
+            for kind, choice in choices.items()
+            if choice
+        }
 
     def _describe(self, task: Task) -> dict[str, Any]:
         """A record's account of its data."""

@@ -38,18 +38,20 @@ def gate_probes(
         moved = np.abs(found - probabilities).max()
         return {"predictions": found.argmax(1).tolist(), "largest_move": _rounded(moved)}
 
-    controls = {"swapped": gates[donors], "averaged": gates.mean(0, np.float64).astype(gates.dtype)}
+    mean = gates.mean(0, np.float64, keepdims=True).astype(gates.dtype)
+    controls = {"swapped": gates[donors], "averaged": mean}
     if model.precision == "bf16":  # any change rounds differently; this shows how much that does
         controls["jittered"] = gates + JITTER * np.random.default_rng(0).normal(size=gates.shape)
+    by_channel = gates if gates.ndim == 2 else gates[:, 0]  # a per-token gate's first vector
     shown = np.sort(order[:SHOWN_ROWS])
     sample = load_task("sample-paraphrase")
     texts = cycle(sample.validation[0][field] for field in sample.fields)
     pair = with_variants(dict(zip(fields, texts, strict=False)), fields)
     return {
         "rows": shown.tolist(),
-        "values": _rounded(gates[shown, :SHOWN_CHANNELS]),
-        "mean": _rounded(gates.mean(0, np.float64)),
-        "std": _rounded(gates.std(0, np.float64)),
+        "values": _rounded(by_channel[shown, :SHOWN_CHANNELS]),
+        "mean": _rounded(by_channel.mean(0, np.float64)),
+        "std": _rounded(by_channel.std(0, np.float64)),
         **{name: replaced(values) for name, values in controls.items()},
         "cosine": prompt_cosines(model, pair),
     }
@@ -64,7 +66,7 @@ def prompt_cosines(model: PromptClassifier, row: Row) -> dict[str, Any]:
     batch = packing.collate([network.head.scoring_sequence(example)], False, model.device)
     words = forward.word_embeddings(model.backbone, batch, network.placeholder)
     before = forward.with_prompt(words, model.prompt(), batch)[example.prompt_positions].cpu()
-    after = before * network.without_dropout().gate_values([example])
+    after = before * network.without_dropout().gate_values([example])[0]
     text = example.positions("field")
     tokens = normalize(words[text]).cpu()
     return {

@@ -15,6 +15,7 @@ from coregate.data.tasks import Task
 from coregate.data.template import Template
 from coregate.files import folder_digests
 from coregate.models.backbone import hub_commit, inspect_model
+from coregate.runs.curve import Curve
 from coregate.runs.jobs import Advance, Job, digest
 from coregate.runs.osgr import Osgr
 from coregate.runs.provenance import provenance
@@ -35,11 +36,13 @@ class Run(Job):
     With a `draw`, the run trains on some of the task's training rows.
     A pilot sets `holdout`: that many training rows are kept out of training and scored instead.
     With `osgr`, the run also measures how well some of its steps generalize.
+    With `curve`, it also scores its test rows along the way.
     """
 
     settings: Settings
     holdout: int = 0
     osgr: Osgr | None = field(default=None, kw_only=True)
+    curve: Curve | None = field(default=None, kw_only=True)
     # As in `fit`; neither enters the key. A sweep sets the folder, and clears it after the record.
     checkpoint_dir: Path | None = field(default=None, kw_only=True, compare=False)
     checkpoint_seconds: float = field(default=CHECKPOINT_SECONDS, kw_only=True, compare=False)
@@ -70,6 +73,8 @@ class Run(Job):
         task = self.rows(task)
         if not len(task.validation):
             raise ValueError(f"{task.name} has no validation rows to score.")
+        if self.curve and not self.settings.trains:
+            raise ValueError("A curve follows the training, and this run trains nothing.")
         if self.osgr:
             self.osgr.window(self.settings, len(task.train))
         config, tokenizer = _inspect(self.settings.model)
@@ -107,9 +112,10 @@ class Run(Job):
         return replace(self, precision=record.provenance["precision"]) if record else self
 
     def _extras(self) -> dict[str, Any]:
-        """What only some runs have in their key: an OSGR window, and a user's entries' versions."""
+        """What only some runs have in their key: an OSGR window, a curve, a user's entries."""
         extras = {
             "osgr": self.osgr and vars(self.osgr),
+            "curve": self.curve and vars(self.curve),
             "registered": registry.versions(self.settings),
         }
         return {name: value for name, value in extras.items() if value}

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
+
+from scipy.special import softmax
 
 from coregate.files import check_writable, replacing
 from coregate.runs.jobs import Job
-from coregate.runs.record import FORMAT, Record
+from coregate.runs.record import FORMAT, Record, array_from_json
 
 
 class RunStore:
@@ -80,12 +83,33 @@ class RunStore:
 def write_record(path: Path, record: Record) -> None:
     """Write one record whole or not at all, with a line for each of its parts."""
     lines = [
-        f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
-        for name, value in vars(record).items()
+        f"{json.dumps(name)}: {json.dumps(value, allow_nan=False, separators=(',', ':'))}"
+        for name, value in _compacted(record).items()
         if value not in ([], {})
     ]
     with replacing(path) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def _compacted(record: Record) -> dict[str, Any]:
+    """Format 2 keeps the history by columns, and no probabilities beside the scores."""
+    names = dict.fromkeys(name for entry in record.history for name in entry)
+    history = {name: [entry.get(name) for entry in record.history] for name in names}
+    probes = dict(record.probes)
+    if "scores" in probes:
+        del probes["probabilities"]
+    return vars(record) | {"format": FORMAT, "history": history, "probes": probes}
+
+
+def _expanded(content: dict[str, Any]) -> dict[str, Any]:
+    columns, probes = content.get("history", {}), content.get("probes", {})
+    history = [
+        {name: value for name, value in zip(columns, step, strict=True) if value is not None}
+        for step in zip(*columns.values(), strict=True)
+    ]
+    if "scores" in probes:
+        probes["probabilities"] = softmax(array_from_json(probes["scores"]), 1).round(4).tolist()
+    return content | {"history": history, "probes": probes}
 
 
 def read_record(path: Path) -> Record:
@@ -93,6 +117,7 @@ def read_record(path: Path) -> Record:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         if content["format"] <= FORMAT:
+            content = _expanded(content) if content["format"] == 2 else content
             known = {f.name: content[f.name] for f in fields(Record) if f.name in content}
             return Record(**known).checked()
     except (ValueError, KeyError, TypeError) as error:

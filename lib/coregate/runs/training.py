@@ -12,10 +12,11 @@ from coregate.data.encoding import TruncationWarning
 from coregate.data.rows import Row
 from coregate.data.tasks import Task
 from coregate.metrics import classification_metrics
+from coregate.runs.curve import ROW_SCORES
 from coregate.runs.jobs import Advance, digest
 from coregate.runs.osgr import ROW_LOSSES
 from coregate.runs.probes import gate_probes
-from coregate.runs.record import Record, tensor_to_json
+from coregate.runs.record import Record, array_to_json
 
 if TYPE_CHECKING:
     from coregate.runs.run import Run
@@ -26,7 +27,7 @@ def train_and_score(
 ) -> Record:
     """`blank`, which says what was asked for, filled in with what came of it."""
     train, test = task.train.to_list(), task.validation.to_list()
-    dev = task.dev.to_list() if run.split else None
+    dev = task.dev.to_list() if "dev" in task.splits else None
     settings = run.settings
     if settings.precision == "auto":  # bf16's rounding would hide the drops that OSGR measures
         settings = replace(settings, precision=run.precision or ("fp32" if run.osgr else "auto"))
@@ -39,16 +40,18 @@ def train_and_score(
     with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # counted above
         if settings.trains:
             _fit(run, model, train, dev, test, advance)
-        scores = torch.tensor(model.label_scores(test).to_numpy())  # (rows, labels)
+        scores = torch.tensor(_final_scores(run, model, test))  # (rows, labels)
         probabilities = scores.softmax(1).numpy()
         probes = {"probabilities": probabilities.round(4).tolist()}
-        probes |= {"scores": tensor_to_json(scores), "order": digest(model.batches)}
+        probes |= {"scores": array_to_json(scores.numpy()), "order": digest(model.batches)}
         if run.osgr:
             probes["osgr"] = run.osgr.drops(model.history)
+        if run.curve:
+            probes["curve"] = run.curve.collect(model.history)
         if model.gate is not None:
             probes["gate"] = gate_probes(model, test, task.fields, probabilities)
         elif settings.prompt_fills == "slots" and not settings.train_backbone:
-            probes["prompt"] = tensor_to_json(model.prompt())
+            probes["prompt"] = array_to_json(model.prompt().detach().cpu().numpy())
 
     predictions, labels = probabilities.argmax(1).tolist(), [row["label"] for row in test]
     of_truth = probabilities[np.arange(len(test)), labels].clip(min=1e-12)
@@ -68,11 +71,17 @@ def train_and_score(
         predictions=predictions,
         labels=labels,
         history=[
-            {name: _short(x) for name, x in step.items() if name != ROW_LOSSES}
+            {name: _short(x) for name, x in step.items() if name not in (ROW_LOSSES, ROW_SCORES)}
             for step in model.history
         ],
         probes=probes,
     )
+
+
+def _final_scores(run: "Run", model: PromptClassifier, test: list[Row]) -> np.ndarray:
+    if run.curve and not run.split:  # the curve has just scored these weights
+        return np.array(model.history[-1][ROW_SCORES])
+    return model.label_scores(test).to_numpy()
 
 
 def _fit(
@@ -91,11 +100,13 @@ def _fit(
     def on_step(entry: dict[str, Any]) -> None:
         if run.osgr:
             entry |= run.osgr.measure(model, entry["step"], train, test)
+        if run.curve:
+            entry |= run.curve.measure(model, entry["step"], test, dev)
         advance(share)
 
     model.fit(
         train,
-        dev,
+        dev if run.split else None,
         on_step=on_step,
         checkpoint_dir=run.checkpoint_dir,
         checkpoint_seconds=run.checkpoint_seconds,

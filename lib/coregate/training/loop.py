@@ -61,7 +61,7 @@ def rate_factor(step: int, steps: int) -> float:
 
 def train(
     optimizer: torch.optim.Optimizer,
-    backward: Callable[[list[int]], float],
+    backward: Callable[[list[int], float], float],
     batches: Sequence[list[int]],
     *,
     seed: int,
@@ -73,9 +73,10 @@ def train(
 ) -> list[dict[str, Any]]:
     """Take one step for each batch, and return one entry for each step.
 
-    `backward` accumulates a batch's gradient and returns its loss. Its random draws, such as
-    dropout's, depend on the seed and the step alone. With `validation`, the parameters end at their
-    best checkpoint. With `checkpoint`, training goes on from what it holds, and keeps it fresh.
+    `backward` takes a batch and the training's progress from 0 to 1, accumulates the gradient and
+    returns the loss. Its random draws, such as dropout's, depend on the seed and the step alone.
+    With `validation`, the parameters end at their best checkpoint. With `checkpoint`, training goes
+    on from what it holds, and keeps it fresh.
     An empty `history` is filled as the steps are taken, so that it outlasts an error.
     """
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
@@ -89,7 +90,7 @@ def train(
     with bar(visible=progress, **look) as shown:
         for step, batch in enumerate(batches[len(history) :], len(history) + 1):
             with seeded(stream(seed, step), parameters[0].device):
-                loss = backward(batch)
+                loss = backward(batch, (step - 1) / max(steps - 1, 1))
             norm = nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).item()
             if not math.isfinite(loss + norm):
                 raise FloatingPointError(
