@@ -18,8 +18,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from coregate import PromptClassifier
 from coregate.data.rows import Row
 from coregate.experiments import timing
-from coregate.models.backbone import resolve_precision
-from coregate.quiet import quiet_loading
+from coregate.engine.loading import resolve_precision
+from coregate.utils.progress import quiet_loading
 
 SLOTS, VOCABULARY, LABEL_TOKENS = 5, 50257, (1, 2)
 

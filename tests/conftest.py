@@ -24,7 +24,7 @@ from transformers import (
 from coregate import PromptClassifier, load_task
 from coregate.experiments import cost, sizes
 from coregate.models import backbone
-from coregate.paths import find_folder
+from coregate.utils.files import find_folder
 from coregate.runs import run
 from support import CLOZES, MASKED, TEMPLATES, WORDS
 

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from coregate import Settings, registry
-from coregate.metrics import classification_metrics
+from coregate.utils.metrics import classification_metrics
 from coregate.runs import Record, Run
 
 ROOT = Path(__file__).resolve().parents[1]

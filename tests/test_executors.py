@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 import torch
 
-from coregate.executors.pools import LocalPool, Pool
+from coregate.runs.executors.pools import LocalPool, Pool
 from coregate.models import backbone
 from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep
 from coregate.runs.locks import try_lock
@@ -75,7 +75,7 @@ class ForkedPool(Pool):
 @pytest.fixture
 def forked(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        "coregate.executors.pools.pool_for", lambda _, folder, __: ForkedPool(folder)
+        "coregate.runs.executors.pools.pool_for", lambda _, folder, __: ForkedPool(folder)
     )
     return partial(sweep, runs_dir=tmp_path / "runs", executor="local", progress=False)
 
@@ -129,7 +129,7 @@ def test_without_locks_only_one_may_work(forked, tmp_path, monkeypatch):
 
 
 def test_workers_that_cannot_start_are_not_started_for_ever(forked, tmp_path, monkeypatch):
-    monkeypatch.setattr("coregate.executors.workers.worker", lambda *_: None)
+    monkeypatch.setattr("coregate.runs.executors.workers.worker", lambda *_: None)
     with pytest.raises(SweepError, match=r"(?s)keep ending with nothing done.*workers share"):
         forked([logged(tmp_path / "diary", "a")])
 

@@ -12,7 +12,7 @@ from coregate.data.encoding import Encoder
 from coregate.experiments import Experiment, as_list, core_settings, not_run
 from coregate.experiments.cost import MEAN_TOKENS, cost_estimate
 from coregate.experiments.experiment import COMMON
-from coregate.models.backbone import inspect_model
+from coregate.engine.loading import inspect_model
 from coregate.runs import Executor
 
 XL, GPTJ = "openai-community/gpt2-xl", "EleutherAI/gpt-j-6b"
@@ -58,7 +58,7 @@ def test_a_relative_figures_dir_is_the_project_s_only_from_within_it(tmp_path, m
     root = tmp_path / "project"
     for folder in ("figures", "notebooks"):
         (root / folder).mkdir(parents=True)
-    monkeypatch.setattr("coregate.paths.project_root", lambda: root)
+    monkeypatch.setattr("coregate.utils.files.project_root", lambda: root)
     for place, expected in ((root / "notebooks", root), (tmp_path, tmp_path)):
         monkeypatch.chdir(place)
         experiment = start(figures_dir="figures", data_dir="figures")

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from coregate import read_table, write_table
-from coregate.export.tables import FORMATS
+from coregate.tables.writing import FORMATS
 from support import ARCHITECTURES, PROMPTS
 
 RISKY = ["=1+1", "+cmd", "-x", "@SUM(A1)", " =A1"]

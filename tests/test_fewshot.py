@@ -9,13 +9,13 @@ import pytest
 
 from coregate import PromptClassifier, Settings, Split, few_shot, load_task, report
 from coregate.data.encoding import Encoder
-from coregate.data.fewshot import SPLIT_SEEDS, with_variants
+from coregate.data.splits import SPLIT_SEEDS, with_variants
 from coregate.experiments import FewShotExperiment, igate_settings
 from coregate.experiments.cost import MASKED_MEAN_TOKENS
 from coregate.experiments.experiment import COMMON
 from coregate.experiments.igate import CLOZES, METHODS
-from coregate.metrics import classification_metrics
-from coregate.models.backbone import inspect_model
+from coregate.utils.metrics import classification_metrics
+from coregate.engine.loading import inspect_model
 from coregate.runs import Record, Run, RunStore, sweep
 
 ROBERTA = "distilbert/distilroberta-base"  # it has RoBERTa-large's tokenizer

@@ -7,7 +7,7 @@ import torch
 import families
 from coregate.engine import attention, budget, cuda
 from coregate.models import backbone
-from coregate.models.backbone import WeightsDoNotFit
+from coregate.engine.loading import WeightsDoNotFit
 from coregate.runs import Executor, sweep
 from support import (
     ARCHITECTURES,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from coregate import cli
-from coregate.paths import project_root, shipped
+from coregate.utils.files import project_root, shipped
 
 
 def test_init_overwrites_nothing_unasked(tmp_path, capsys):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from coregate import Settings, Table, cli, own_data, read_table, write_table
 from coregate.data.encoding import Encoder
-from coregate.export.tables import FORMATS
-from coregate.models.backbone import inspect_model
+from coregate.tables.writing import FORMATS
+from coregate.engine.loading import inspect_model
 
 words = st.text(st.sampled_from(list("abé猫 ,;|\"'\n0=")), max_size=8).map(lambda text: f"x{text}y")
 COLUMNS = {
@@ -23,7 +23,7 @@ COLUMNS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::coregate.readers.tables.TableWarning")
+@pytest.mark.filterwarnings("ignore::coregate.tables.TableWarning")
 @pytest.mark.parametrize("suffix", FORMATS)
 @given(rows=st.lists(st.fixed_dictionaries(COLUMNS), min_size=1, max_size=4))
 def test_what_write_table_writes_read_table_returns(tmp_path_factory, suffix, rows):
@@ -68,7 +68,7 @@ labels = st.lists(
 def test_every_proposal_is_accepted_by_its_own_model(inspected, columns, labels, prompt, index):
     model = list(inspected)[index]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("coregate.own_data.proposal.inspect_model", inspected.__getitem__)
+        patch.setattr("coregate.own_data.wording.inspect_model", inspected.__getitem__)
         template = own_data.propose_template(columns, model, prompt)
         label_words = own_data.propose_label_words(labels, model)
     settings = Settings(model, template, label_words, prompt=prompt)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from coregate import PromptClassifier, Split, few_shot
-from coregate.engine.masked import MaskedHead
+from coregate.engine.heads import MaskedHead
 from coregate.experiments import igate_settings
-from coregate.metrics import classification_metrics
+from coregate.utils.metrics import classification_metrics
 from reference import Reference
 from reference_igate import MaskedReference
 from support import ARCHITECTURES, CLOZES, MASKED, gradients, relative_error, weights

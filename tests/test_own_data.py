@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from coregate import PromptClassifier, own_data
-from coregate.spelling import fold
+from coregate.utils.checks import fold
 
 
 def table(**columns):

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from coregate import Table, own_data, read_table
 from coregate.data.encoding import TruncationWarning
-from coregate.readers import limits
-from coregate.readers.tables import TableWarning
-from coregate.readers.text import EncodingGuessWarning
+from coregate.tables import limits
+from coregate.tables import TableWarning
+from coregate.tables.text import EncodingGuessWarning
 
 ROWS = [
     {"text": "A naïve café, “very” good; 5 €", "label": "NA"},
@@ -301,7 +301,7 @@ def test_whatever_csv_writes_is_read_back(
     assert read_table(path, columns) == [dict(zip(GRID[0], line, strict=True)) for line in body]
 
 
-@pytest.mark.filterwarnings("ignore::coregate.readers.text.EncodingGuessWarning")
+@pytest.mark.filterwarnings("ignore::coregate.tables.text.EncodingGuessWarning")
 @given(name=st.sampled_from(list(SAME)), place=st.integers(0, 10_000), junk=st.binary(max_size=9))
 def test_a_damaged_file_gives_rows_or_a_value_error(tmp_path_factory, name, place, junk):
     path = write(tmp_path_factory.getbasetemp(), name, SAME[name])

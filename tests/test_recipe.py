@@ -7,8 +7,8 @@ import torch
 
 from coregate import PromptClassifier, Settings, Split, few_shot
 from coregate.experiments import igate_settings
-from coregate.metrics import classification_metrics
-from coregate.paths import project_root
+from coregate.utils.metrics import classification_metrics
+from coregate.utils.files import project_root
 from coregate.runs import RECIPE, Osgr, Run, RunStore
 from coregate.settings import DEFAULT_EPOCHS, DEFAULT_RATES, IGATE_RATE
 

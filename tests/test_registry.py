@@ -12,7 +12,7 @@ import coregate
 from coregate import PromptClassifier, Split, Task, registry, report
 from coregate.experiments import core_run, core_settings, igate_settings
 from coregate.experiments.igate import igate_run
-from coregate.export import folder as saved
+from coregate.saving import folder as saved
 from coregate.runs import Executor, Run, RunStore, sweep
 from support import TEMPLATES, gradient, relative_error, weights
 

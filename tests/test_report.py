@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from coregate import report
-from coregate.metrics import classification_metrics
+from coregate.utils.metrics import classification_metrics
 from coregate.report.stats import Estimate
 from support import record
 

@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from coregate import PromptClassifier
-from coregate.export import folder as saved
+from coregate.saving import folder as saved
 
 TRAINED = {"model": "roberta", "train_backbone": True, "backbone_learning_rate": 1e-2}
 ARMS = {

@@ -116,7 +116,7 @@ def test_a_data_folder_that_differs_from_the_records_is_pointed_out(tiny, sample
 
 def test_a_full_disk_names_the_path_and_loses_nothing(make, rows, tmp_path, monkeypatch):
     (model := make(steps=4, eval_every=3)).save(tmp_path / "model")
-    monkeypatch.setattr("coregate.export.folder.save_file", full_disk)
+    monkeypatch.setattr("coregate.saving.folder.save_file", full_disk)
     with pytest.raises(OSError, match=r"too full to write .*model\. Free some space"):
         model.save(tmp_path / "model")
     assert PromptClassifier.load(tmp_path / "model").predict(rows) == model.predict(rows)

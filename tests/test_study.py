@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from coregate import load_task, report
 from coregate.experiments import core_run, study
-from coregate.experiments.profiles import with_osgr
+from coregate.experiments.core import with_osgr
 from coregate.experiments.sizes import trained_parameters
 from coregate.runs import Draw, Run, RunStore, SimpleRules, sweep
 from coregate.runs.retraining import difference

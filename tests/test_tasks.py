@@ -86,7 +86,7 @@ def test_data_dir_comes_before_the_environment(tmp_path, rows, monkeypatch):
 def test_a_relative_folder_is_found_from_the_notebooks_folder_too(tmp_path, rows, monkeypatch):
     write_cb(tmp_path / "data", rows)
     (tmp_path / "notebooks").mkdir()
-    monkeypatch.setattr("coregate.paths.project_root", lambda: tmp_path)
+    monkeypatch.setattr("coregate.utils.files.project_root", lambda: tmp_path)
     monkeypatch.chdir(tmp_path / "notebooks")
     assert len(load_task("cb", "data").train) == 7
 

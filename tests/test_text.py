@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coregate.data.encoding import TruncationWarning, trim_longest
-from coregate.data.template import Piece, Template, placeholder_for
+from coregate.models.template import Piece, Template, placeholder_for
 
 
 def test_a_space_goes_with_a_field_and_is_dropped_before_a_slot():

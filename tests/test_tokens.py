@@ -11,8 +11,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, PreTrainedTokenize
 
 from coregate import PromptClassifier, own_data
 from coregate.data.encoding import Encoder
-from coregate.data.template import Template, placeholder_for
-from coregate.models.backbone import inspect_model
+from coregate.models.template import Template, placeholder_for
+from coregate.engine.loading import inspect_model
 from coregate.settings import Settings
 
 ROW = {"text": "warm bread", "label": 0}

@@ -5,49 +5,23 @@ The names below are imported on first use, so that the command line starts witho
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
-
-from coregate import moved
-
-if TYPE_CHECKING:
-    from coregate.classifier import PromptClassifier
-    from coregate.data.fewshot import Split, few_shot
-    from coregate.data.tasks import Task, load_task
-    from coregate.estimator import PromptEstimator
-    from coregate.export.tables import write_table
-    from coregate.readers.tables import Table, read_table
-    from coregate.registry import register
-    from coregate.settings import Settings
+from typing import Any
 
 _MODULES = {
+    "CoReTrainer": "trainer",
     "PromptClassifier": "classifier",
     "PromptEstimator": "estimator",
     "Settings": "settings",
-    "Split": "data.fewshot",
-    "Table": "readers.tables",
+    "Split": "data.splits",
+    "Table": "tables",
     "Task": "data.tasks",
-    "few_shot": "data.fewshot",
+    "few_shot": "data.splits",
     "load_task": "data.tasks",
-    "read_table": "readers.tables",
+    "read_table": "tables",
     "register": "registry",
-    "write_table": "export.tables",
+    "write_table": "tables.writing",
 }
-
-__all__ = [
-    "PromptClassifier",
-    "PromptEstimator",
-    "Settings",
-    "Split",
-    "Table",
-    "Task",
-    "few_shot",
-    "load_task",
-    "read_table",
-    "register",
-    "write_table",
-]
-
-moved.keep_importable()
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

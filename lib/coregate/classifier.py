@@ -14,34 +14,34 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from coregate import registry
-from coregate.checks import whole_number
 from coregate.data import samplers
-from coregate.data.encoding import Encoder, TruncationWarning
+from coregate.data.display import SequenceView
+from coregate.data.encoding import Encoder, ExampleStream, TruncationWarning
 from coregate.data.rows import Row, Rows, as_rows, checked_weights, holds_labels
-from coregate.data.stream import ExampleStream
-from coregate.devices import resolve_device, resolve_precision
-from coregate.display import SequenceView
+from coregate.data.tokens import suited_to
 from coregate.engine.budget import starting_budget, within_memory
-from coregate.engine.causal import CausalHead
-from coregate.engine.loading import load_backbone
-from coregate.engine.masked import Dart, MaskedHead
+from coregate.engine.heads import CausalHead, Dart, MaskedHead
+from coregate.engine.loading import fingerprint, inspect_model, load_backbone
 from coregate.engine.network import Network
 from coregate.engine.packing import in_groups
-from coregate.export import adapter, hub
-from coregate.export import folder as saved
-from coregate.metrics import classification_metrics
-from coregate.models.backbone import fingerprint, hub_commit, inspect_model
-from coregate.models.families import embedding_width, is_masked
-from coregate.models.gate import UNTRAINED_GATES, build_gate
+from coregate.models.families import embedding_width, is_masked, position_count
+from coregate.models.gate import build_gate
 from coregate.models.prompts import build_prompt
 from coregate.models.sequence import Example
-from coregate.progress import bar
+from coregate.saving import export
+from coregate.saving import folder as saved
 from coregate.settings import MASKED_DEFAULTS, Settings
-from coregate.spelling import alike
+from coregate.simple import SimpleClassifier
 from coregate.training import loop
 from coregate.training.checkpoint import CHECKPOINT_SECONDS, Checkpoint, run_key
+from coregate.utils.checks import alike, one_of, whole_number
+from coregate.utils.devices import resolve_device, resolve_precision
+from coregate.utils.files import find, hub_commit, public_name
+from coregate.utils.metrics import classification_metrics
+from coregate.utils.progress import bar, quiet_loading
 
 T = TypeVar("T")
+LONGEST_BY_DEFAULT = 8192  # positions for one example, about 6,000 words
 
 
 class PromptClassifier:
@@ -53,49 +53,20 @@ class PromptClassifier:
             `{token:<s>}` for a special token, and one `{answer}`: the mask in a masked model, the
             end in a causal one.
         label_words: Each label's word or phrase. Its order is the order of the classes.
-        label_column: The column that holds the labels.
-        prompt: "p-tuning", "softprompt", "prefix", "dart", or "none" for text alone.
-        prefix_length: The key/value slots that a prefix puts before each example.
-        rotate_prefix: Whether a rotary model, such as Llama, rotates those keys by their positions.
-        sequence_size: CoRe's s, the examples in one training sequence. 1 is plain prompt tuning.
-        objective: Which of CoRe's gradients count: "core" (all), "attuning", "filtering", or
-            "exact" for those of the paper's Appendix A.
-        context: What a packed example sees of those before it: "full", or the controls "none" and
-            "random-labels".
-        loss: "cross-entropy", which both papers use.
-        sampling: Who shares a sequence: "standard" (random), or at s = 2 by similarity: "max",
-            "max_10pct", "min_10pct" or "min".
-        similarity_model: The sentence-transformers model that measures that similarity.
-        gate: IGATE's gate on the prompt: "none", "trained", the controls "frozen" and "constant",
-            or the ablations "no-cnn", "no-sigmoid" and "no-dense".
-        train_backbone: Whether to fine-tune the language model too, with its dropout.
-        fluency_weight: The weight of DART's fluency loss.
-        fluency_masking: The share of the text's tokens that this loss hides.
-        epochs: Passes over the training rows; 30 unless `steps` is given.
-        steps: Optimizer steps, in place of `epochs`.
-        eval_every: Steps between evaluations on `dev`; one epoch by default.
-        dev_metric: What chooses the checkpoint: "accuracy", or "f1" of the second of two labels.
-        patience: Stop after this many evaluations without a gain; by default, never.
-        batch_size: Examples in a step, whatever the sequence size: 32, or 8 in a masked model.
-        learning_rate: The peak rate of the prompt and the gate. By default the CoRe paper's for
-            this prompt on GPT2-XL, or IGATE's if the backbone is trained.
-        backbone_learning_rate: The backbone's peak rate.
-        max_length: Positions for one example: 256, or 128 in a masked model. An example's longest
-            field loses its end until it fits.
-        tokenization: "joined" gives the template's pieces the tokens that they have in the whole
-            text. "separate", as in saved models of format 1, makes each piece a text of its own.
-        seed: Decides the initial prompt and gate, the order of the rows, and dropout.
-        precision: "fp32", "bf16", or "auto" for bf16 where the hardware has it.
         device: A torch device, or "auto" for CUDA where there is one.
         revision: The branch, tag or commit of a hub model; by default its latest.
-        token_budget: Tokens in one forward pass; by default what suits the device and its free
-            memory. It is halved whenever the memory runs out. Of the result it moves only rounding
-            and which units dropout drops.
+        token: The hub's access token, for a gated or private model.
+        token_budget: Tokens in one forward pass; by default what suits the device. It is halved
+            whenever the memory runs out. It affects the result only through rounding and dropout.
         gradient_checkpointing: Whether to save memory by computing each block again in the backward
             pass. It is switched on if a single sequence does not fit without it.
         progress: Whether to show progress bars.
+        settings: Any other field of `Settings`, such as `sequence_size=2` for CoRe,
+            `gate="trained"` for IGATE's gate, `prompt`, `epochs` or `learning_rate`.
 
-    `prompt`, `gate`, `sampling` and `loss` also take any name given to `coregate.register`.
+    Unless they are given, four settings suit the model. `max_length` is its positions, shared among
+    the examples of a sequence. `batch_size` is 32, or 8 in a masked model. `start_token` is on if
+    the tokenizer has one, and `phrase_scoring` is "corrected" if a label has several tokens.
 
     `rows`, `train` and `dev` are each a list of dicts, a DataFrame, a `datasets.Dataset` or the
     path of a table. If the template reads one column, rows to predict may also be plain texts.
@@ -108,45 +79,22 @@ class PromptClassifier:
         template: str,
         label_words: Mapping[Any, str],
         *,
-        label_column: str = Settings.label_column,
-        prompt: str = Settings.prompt,
-        prefix_length: int = Settings.prefix_length,
-        rotate_prefix: bool = Settings.rotate_prefix,
-        sequence_size: int = Settings.sequence_size,
-        objective: str = Settings.objective,
-        context: str = Settings.context,
-        loss: str = Settings.loss,
-        sampling: str = Settings.sampling,
-        similarity_model: str = Settings.similarity_model,
-        gate: str = Settings.gate,
-        train_backbone: bool = Settings.train_backbone,
-        fluency_weight: float = Settings.fluency_weight,
-        fluency_masking: float = Settings.fluency_masking,
-        epochs: int | None = None,
-        steps: int | None = None,
-        eval_every: int | None = None,
-        dev_metric: str = Settings.dev_metric,
-        patience: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        backbone_learning_rate: float = Settings.backbone_learning_rate,
-        max_length: int | None = None,
-        tokenization: str = Settings.tokenization,
-        seed: int = Settings.seed,
-        precision: str = Settings.precision,
         device: str | torch.device = "auto",
         revision: str | None = None,
+        token: str | None = None,
         token_budget: int | None = None,
         gradient_checkpointing: bool = False,
         progress: bool = True,
+        **settings: Any,
     ) -> None:
-        arguments = locals()
-        given = {name: arguments[name] for name in Settings.__annotations__}
-        by_model = {name: value for name, value in MASKED_DEFAULTS.items() if given[name] is None}
-        settings = Settings(**{name: given[name] for name in given.keys() - by_model.keys()})
-        self.labels = list(settings.label_words)
+        for name in settings:
+            one_of("argument", name, Settings.__annotations__)
+        given = {name: value for name, value in settings.items() if value is not None}
+        asked = Settings(model, template, label_words, **given)  # type: ignore[arg-type]
+        asked.check_entries()
+        self.labels = list(asked.label_words)
         self.device = resolve_device(device)
-        self.precision = resolve_precision(precision, self.device)
+        self.precision = resolve_precision(asked.precision, self.device)
         if token_budget is not None:
             token_budget = whole_number("token_budget", token_budget)
         if not isinstance(gradient_checkpointing, bool):
@@ -159,18 +107,21 @@ class PromptClassifier:
         self.batches: list[list[int]] = []
         self.resumed_at = 0
 
-        config, self.tokenizer = inspect_model(settings.model, revision)
-        self.revision = hub_commit(settings.model, revision)
-        if is_masked(config) and settings.sequence_size == 1:  # the encoder refuses other sizes
-            settings = replace(settings, **by_model)
-        self.settings = settings
-        self.encoder = Encoder(settings, self.tokenizer, config)
+        hub = {"revision": revision, "token": token}
+        config, self.tokenizer = inspect_model(asked.model, **hub)
+        self.revision = hub_commit(asked.model, revision)
+        self.settings = replace(asked, **_suited(asked, config, self.tokenizer) | given)
+        self.encoder = Encoder(self.settings, self.tokenizer, config)
         self.backbone = load_backbone(
-            settings.model, config, self.precision, self.device, settings.train_backbone, revision
+            asked.model, config, self.precision, self.device, asked.train_backbone, **hub
         )
         self.prompt, self.gate = self._new_modules()
-        self.registered = registry.versions(settings)  # of a user's own entries, as they are now
         self.token_budget = token_budget or starting_budget(self.backbone, gradient_checkpointing)
+
+        self._entries = registry.identities(asked)  # of a user's own, as they are now
+        self._length_was_given = "max_length" in given
+        self._backbone_at_first = set(self.backbone.state_dict()), fingerprint(self.backbone)
+        self._backbone_was_trained = False
 
     def __repr__(self) -> str:
         settings = self.settings.to_json(defaults=False) | {
@@ -211,28 +162,16 @@ class PromptClassifier:
         if weights is not None:
             weighed = zip(examples, checked_weights(weights, len(rows)), strict=True)
             examples = [replace(example, weight=weight) for example, weight in weighed]
+        self.encoder.check_readable(examples)
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
         dev_examples = [] if dev is None else self._training_examples(self._listed(dev), "dev")
         validation = None if dev is None else self._validation(dev_examples, len(rows))
 
         batches = self._batches(rows, examples)
-        work = [[e.ids, e.label] for e in examples + dev_examples]
-        run: list[Any] = [
-            settings.to_json(defaults=False),
-            fingerprint(self.backbone),
-            work,
-            batches,
-        ]
-        if versions := registry.versions(settings):
-            run.append(versions)
-        if any(example.weight != 1 for example in examples):
-            run.append([example.weight for example in examples])
-        if by_hand := self._frozen_or_thawed():
-            run.append({"frozen or thawed": by_hand})
-        key = run_key(run, self._added_parameters())
+        key = self._checkpoint_key(examples, dev_examples, batches)
         checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds, settings.model)
         self.batches, self.history = batches, []
-        with self.network.dropout(True, in_backbone=settings.train_backbone):
+        with self.network.training(with_backbone=settings.train_backbone):
             loop.train(
                 self.optimizer(),
                 lambda batch, progress: self._backward([examples[i] for i in batch], progress),
@@ -283,6 +222,7 @@ class PromptClassifier:
                 "The backbone's rate is backbone_learning_rate.",
                 stacklevel=2,
             )
+        self._backbone_was_trained |= any(p.requires_grad for p in self.backbone.parameters())
         rates = self.settings.peak_rate, self.settings.backbone_learning_rate
         return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
 
@@ -328,7 +268,7 @@ class PromptClassifier:
         scores = self._within_memory(lambda net: net.scores(self._with_bar(examples), gates, shown))
         self._warn_of_cuts(examples.truncated, len(examples))
         index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
-        by_label = scores.view(-1, len(self.labels)).double().numpy()
+        by_label = (scores.view(-1, len(self.labels)) - self._phrase_costs()).double().numpy()
         return pd.DataFrame(by_label, index=index, columns=self.labels)
 
     def gate_values(self, rows: Rows) -> np.ndarray:
@@ -347,10 +287,40 @@ class PromptClassifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write one folder that `load` reads. It holds the backbone only if that was trained."""
+        path, settings = Path(folder).expanduser(), self.settings
+        if odd := [label for label in self.labels if not isinstance(label, str | int | float)]:
+            raise ValueError(f"A saved model's labels must be texts or numbers, not {odd[0]!r}.")
         for (name, module), rebuilt in zip(self._modules.items(), self._new_modules(), strict=True):
             saved.check_rebuildable(name, module, rebuilt)
-        parts = self._modules, self.backbone, self.tokenizer, self.revision, self.history
-        saved.write(Path(folder).expanduser(), self.settings, self.registered, *parts)
+        if set(self.backbone.state_dict()) != self._backbone_at_first[0]:
+            raise ValueError(
+                "Cannot save this model: layers were added to its backbone or removed, as LoRA "
+                "does, so load could not build it. Merge them first, with PEFT's merge_and_unload."
+            )
+        # Saving deletes the folder's earlier weights, which may be where this backbone came from.
+        lies_within = Path(settings.model).resolve().parent.parent == path.resolve()
+        included = self._backbone_differs() or (lies_within and "weights-" in settings.model)
+
+        def write_weights(weights: Path) -> None:
+            saved.write_modules(weights, self._modules)
+            if included:
+                with quiet_loading():
+                    self.backbone.save_pretrained(weights / "backbone", max_shard_size="1000GB")
+                    self.tokenizer.save_pretrained(weights / "backbone")
+
+        names = {
+            name: public_name(getattr(settings, name)) for name in ("model", "similarity_model")
+        }
+        saved.write(
+            path,
+            write_weights,
+            settings=settings.to_json() | names,
+            registered=self._entries,
+            backbone=saved.describe_backbone(
+                self.backbone, settings.model, self.revision, included
+            ),
+            history=self.history,
+        )
 
     @classmethod
     def load(
@@ -358,35 +328,48 @@ class PromptClassifier:
         folder: str | os.PathLike[str],
         *,
         model: str | os.PathLike[str] | None = None,
-        precision: str | None = None,
-        device: str | torch.device = "auto",
-        token_budget: int | None = None,
-        progress: bool = True,
-    ) -> Self:
-        """Read what `save` wrote. `model` is where its frozen backbone is, if that has moved."""
-        stored = saved.read(Path(folder).expanduser())
-        options = stored.backbone_arguments(None if model is None else os.fspath(model))
-        options |= {"device": device, "token_budget": token_budget, "progress": progress}
-        options |= {"precision": precision} if precision else {}
+        check_code: bool = True,
+        **options: Any,
+    ) -> Any:
+        """Read what `save` wrote, or what a `SimpleClassifier`'s did.
+
+        `model` is where a frozen backbone is, if that has moved. `check_code=False` accepts a
+        registered entry whose code has changed. `options` are further arguments, such as `device`.
+        """
+        path = find(folder)
+        manifest = saved.read(path)
+        if manifest.backbone is None:
+            return SimpleClassifier.load(path, str(resolve_device(options.get("device", "auto"))))
+        settings, included = (
+            saved.settings_of(path, manifest, check_code),
+            manifest.backbone.included,
+        )
+        arguments = vars(settings) | {name: x for name, x in options.items() if x is not None}
+        arguments |= saved.find_backbone(path, manifest, os.fspath(model) if model else None)
+        # An included backbone loads as one to be trained, which keeps all its weights in fp32.
+        arguments |= {"train_backbone": True, "objective": "core"} if included else {}
         try:
-            self = cls(**vars(stored.settings) | options)
+            self = cls(**arguments)
         except ValueError as error:
-            hint = " If its backbone has moved, give the new place as model=." * (
-                not stored.included
-            )
+            hint = "" if included else " If its backbone has moved, give the new place as model=."
             raise ValueError(f"Cannot load the saved model {folder}.{hint} {error}") from error
-        stored.restore(self._modules, self.backbone)
-        if not self.encoder.pieces.needs_joining:  # then both ways give the same tokens
-            self.settings = replace(self.settings, tokenization=Settings.tokenization)
-        if stored.included:  # the name of the backbone's subfolder lasts only until the next save
-            self.settings = replace(self.settings, model=stored.settings.model)
-            self.revision = stored.revision
-        self.history = stored.history
+        saved.restore_modules(path, manifest, self._modules, self.backbone)
+        if included:
+            self.settings = replace(settings, precision=self.settings.precision)
+            self.backbone.requires_grad_(settings.train_backbone)
+            self.revision, self._backbone_was_trained = manifest.backbone.revision, True
+        self.history = manifest.history
         return self
 
     def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
         """Upload what `save` writes to the Hugging Face hub, and return the commit's hash."""
-        return hub.upload(self.save, self.settings, repo_id, private, token=token)
+        if Path(self.settings.model).is_dir() and not self._backbone_differs():
+            raise ValueError(
+                f"This model's frozen backbone is the folder {self.settings.model!r}, which nobody "
+                "else could load. Put the backbone on the hub, and load this model with model= "
+                "its name."
+            )
+        return export.upload(self.save, repo_id, private, token)
 
     @classmethod
     def from_pretrained(
@@ -396,15 +379,33 @@ class PromptClassifier:
         revision: str | None = None,
         token: str | None = None,
         **options: Any,
-    ) -> Self:
+    ) -> Any:
         """Load a model from the hub or from a folder. `options` are those of `load`."""
-        return cls.load(hub.download(os.fspath(name), revision, token=token), **options)
+        return cls.load(export.download(os.fspath(name), revision, token), token=token, **options)
 
     def export_peft(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter. The prompt must stand at the front of a frozen causal model."""
+        if self.gate is not None:
+            raise export.not_for_peft("a gate makes the prompt differ by row, and PEFT's is fixed")
+        if self._backbone_differs():
+            raise export.not_for_peft(
+                "the prompt needs the backbone that was trained with it, and an adapter holds none"
+            )
+        vectors, path = self.network.without_dropout().prompt(), Path(folder).expanduser()
+        export.write_adapter(path, self.encoder, vectors, self.backbone, self.revision)
+
+    @torch.no_grad()
+    def nearest_tokens(self, k: int = 5) -> pd.DataFrame:
+        """For each soft vector, the `k` tokens whose embeddings are nearest to it by cosine."""
         vectors = self.network.without_dropout().prompt()
-        parts = vectors, self.backbone, self.revision, self.gate is not None
-        adapter.write(Path(folder).expanduser(), self.settings, *parts)
+        if vectors.ndim != 2 or not len(vectors):
+            raise ValueError(f"prompt={self.settings.prompt!r} has no vectors among the words'.")
+        words = self.backbone.get_input_embeddings().weight[: len(self.tokenizer)]
+        cosines = nn.functional.normalize(vectors) @ nn.functional.normalize(words.float()).T
+        nearest = cosines.topk(min(whole_number("k", k), len(words))).indices.tolist()
+        tokens = [[self.tokenizer.decode([token]) for token in row] for row in nearest]
+        ranks = range(1, len(tokens[0]) + 1)
+        return pd.DataFrame(tokens, columns=ranks).rename_axis(index="soft vector", columns="rank")
 
     @property
     def trained_parameters(self) -> int:
@@ -444,11 +445,11 @@ class PromptClassifier:
 
     def _batches(self, rows: Sequence[Row], examples: Sequence[Example]) -> list[list[int]]:
         """The row numbers of every step."""
-        settings, columns = self.settings, self.encoder.template.columns
+        settings, texts = self.settings, samplers.joined(rows, self.encoder.template.columns)
         known = samplers.TrainingRows(
             np.array([example.label for example in examples]),
-            samplers.joined(rows, columns),
-            lambda: samplers.embed(rows, columns, settings.similarity_model, str(self.device)),
+            texts,
+            lambda: samplers.embed(texts, settings.similarity_model, str(self.device)),
         )
         schedule = settings.batch_size, settings.steps_for(len(rows)), settings.seed
         batches = samplers.batches(known, *schedule, settings.sampling)
@@ -463,6 +464,12 @@ class PromptClassifier:
     def _scores(self, examples: Sequence[Example]) -> Tensor:
         return self._within_memory(lambda network: network.scores(examples))
 
+    def _phrase_costs(self) -> Tensor | float:
+        if self.settings.phrase_scoring == "sum" or self.encoder.masked:
+            return 0.0
+        (empty,) = self.encoder.encode([dict.fromkeys(self.encoder.template.columns, "N/A")])
+        return self._within_memory(lambda network: network.phrase_costs(empty))
+
     def _within_memory(self, work: Callable[[Network], T], *, training: bool = False) -> T:
         result, fitting = within_memory(self.network, work, training=training)
         self.token_budget = fitting.token_budget
@@ -474,7 +481,7 @@ class PromptClassifier:
         labels: list[Any] = [example.label for example in examples]
 
         def score() -> float:
-            predicted = self._scores(examples).view(-1, classes).argmax(1)
+            predicted = (self._scores(examples).view(-1, classes) - self._phrase_costs()).argmax(1)
             return classification_metrics(predicted.tolist(), labels, classes)[settings.dev_metric]
 
         every = settings.eval_every or settings.steps_per_epoch(training_rows)
@@ -483,17 +490,39 @@ class PromptClassifier:
     def _added_parameters(self) -> list[Tensor]:
         return [p for m in self._modules.values() if m is not None for p in m.parameters()]
 
-    def _frozen_or_thawed(self) -> list[str]:
-        """The weights whose `requires_grad` is not what the settings make it."""
-        usual = {"prompt": True, "backbone": self.settings.train_backbone}
-        usual["gate"] = self.settings.gate not in UNTRAINED_GATES
-        return [
+    def _backbone_differs(self) -> bool:
+        """Whether the backbone may be another than its name would load."""
+        now = set(self.backbone.state_dict()), fingerprint(self.backbone)
+        is_thawed = any(weight.requires_grad for weight in self.backbone.parameters())
+        return self._backbone_was_trained or is_thawed or now != self._backbone_at_first
+
+    def _checkpoint_key(
+        self, train: list[Example], dev: list[Example], batches: list[list[int]]
+    ) -> str:
+        """A digest of all that decides a run. Stored checkpoints are found by it."""
+        settings = self.settings
+        if not self._length_was_given:  # the tokens themselves say what was cut
+            length = MASKED_DEFAULTS["max_length"] if self.encoder.masked else Settings.max_length
+            settings = replace(settings, max_length=length)
+        run: list[Any] = [replace(settings, phrase_scoring="sum").to_json(defaults=False)]
+        run += [fingerprint(self.backbone), [[e.ids, e.label] for e in train + dev], batches]
+        usual = {"prompt": True, "gate": settings.trains_gate, "backbone": settings.train_backbone}
+        by_hand = [
             f"{part}.{name}"
             for part, module in (self._modules | {"backbone": self.backbone}).items()
             if module is not None
             for name, weight in module.named_parameters()
             if weight.requires_grad != usual[part]
         ]
+        weights, answers = [example.weight for example in train], self.encoder.answers
+        plain_answers = [self.encoder.pieces.word(word) for word in settings.label_words.values()]
+        where_they_apply = [
+            registry.identities(settings),
+            set(weights) != {1} and weights,
+            by_hand and {"frozen or thawed": by_hand},
+            not self.encoder.masked and answers != plain_answers and answers,
+        ]
+        return run_key([*run, *filter(None, where_they_apply)], self._added_parameters())
 
     def _demonstrations(self, rows: Rows | None) -> list[Example]:
         listed = [] if rows is None else self._listed(rows)
@@ -549,3 +578,12 @@ class PromptClassifier:
         if cut:
             message = f"{cut} of {rows} rows were cut to max_length={self.settings.max_length}."
             warnings.warn(message, TruncationWarning, stacklevel=3)
+
+
+def _suited(settings: Settings, config: Any, tokenizer: Any) -> dict[str, Any]:
+    """The settings that depend on the model, where they are not given."""
+    size = settings.sequence_size
+    suited: dict[str, Any] = {"max_length": min(position_count(config) // size, LONGEST_BY_DEFAULT)}
+    if is_masked(config):
+        return suited | {"batch_size": max(size, MASKED_DEFAULTS["batch_size"])}
+    return suited | suited_to(tokenizer, settings.template, settings.label_words)

@@ -8,10 +8,15 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from coregate.files import replacing
-from coregate.paths import MARKER, project_root, shipped
+from coregate.utils.files import MARKER, project_root, replacing, shipped
 
-_CONTENT = ("notebooks/*.ipynb", "docs/*.md", "figures/published/*.*", "figures/runs/*.json")
+_CONTENT = (
+    "notebooks/*.ipynb",
+    "benchmarks/*.py",
+    "docs/*.md",
+    "figures/published/*.*",
+    "figures/runs/*.json",
+)
 _LAB = Path(__file__).parent / "lab"  # JupyterLab's settings, and the README of a laid-out folder
 
 
@@ -43,7 +48,13 @@ def lab_command(root: Path) -> list[str]:
     """JupyterLab on the whole project, so that every link opens, starting at the first notebook."""
     start = root / "notebooks" / "00_start_here.ipynb"
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.app_settings_dir={_LAB}"]
-    return [sys.executable, "-m", "jupyterlab", *options, *[str(start)] * start.is_file()]
+    return [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        *options,
+        *([str(start)] if start.is_file() else []),
+    ]
 
 
 def predict(args: argparse.Namespace) -> None:
@@ -56,9 +67,9 @@ def predict(args: argparse.Namespace) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"coregate: note: {message}\n"
     try:
         model = PromptClassifier.load(args.model, model=args.backbone, device=args.device)
-        columns = model.encoder.template.columns
+        columns = getattr(model, "text_columns", None) or model.encoder.template.columns
         table = Table(args.input, columns, encoding=args.encoding, sheet=args.sheet)
-        rows = label_table(model, table, args.output)
+        rows = label_table(model, table, args.output, overwrite=args.overwrite)
     except (ValueError, OSError) as error:
         sys.exit(f"coregate: {error}")
     print(f"Wrote {rows:,} predictions to {args.output}")
@@ -82,6 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.add_argument("--encoding", help="of a text file that is not Unicode, such as cp1250")
     command.add_argument("--sheet", help="of a workbook that has several")
     command.add_argument("--backbone", help="where the model's frozen backbone is, if it has moved")
+    command.add_argument("--overwrite", action="store_true", help="replace whatever OUTPUT holds")
     command.add_argument("--device", default="auto")
     args, others = parser.parse_known_args(arguments)
     if args.command == "lab":

@@ -1,9 +1,12 @@
 """`PromptClassifier` as a scikit-learn classifier."""
 
+import multiprocessing
 import os
+import pickle
 from collections.abc import Mapping
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -13,11 +16,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from coregate import registry
 from coregate.classifier import PromptClassifier
-from coregate.data.rows import class_indices
-from coregate.data.template import Template
+from coregate.data.rows import checked_weights, class_indices
+from coregate.models.template import Template
 from coregate.own_data import propose_label_words, propose_template
-from coregate.spelling import alike
+from coregate.utils.checks import alike
 
 
 class PromptEstimator(ClassifierMixin, BaseEstimator):
@@ -61,7 +65,9 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
 
-    def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike) -> Self:
+    def fit(
+        self, X: ArrayLike | pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Train a new classifier on these texts and their classes."""
         table, y = _as_table(X), column_or_1d(y, warn=True)
         check_consistent_length(table, y)
@@ -73,7 +79,12 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
         arguments = self.get_params(deep=False)
         template, given = arguments.pop("template"), arguments.pop("label_words")
         weights = compute_sample_weight(arguments.pop("class_weight"), y)
-        arguments |= arguments.pop("options") or {}
+        if sample_weight is not None:
+            weights = weights * checked_weights(sample_weight, len(table))
+        options = arguments.pop("options") or {}
+        if twice := sorted(options.keys() & self.get_params(deep=False).keys()):
+            raise ValueError(f"{twice} are arguments of the estimator itself, and not options.")
+        arguments |= options
         model, labels = os.fspath(arguments["model"]), classes.tolist()
         template = template or propose_template(list(table), model, arguments["prompt"])
         if given is None:
@@ -95,13 +106,22 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
             rows = table.assign(**{column: pd.Series(labels, dtype=object)[indices].to_numpy()})
             classifier.fit(rows, weights=weights)
         self.classifier_, self.classes_, self.columns_ = classifier, classes, list(table)
+        self.__dict__.pop("feature_names_in_", None)
+        if _has_names(X):
+            self.feature_names_in_ = np.array(self.columns_, dtype=object)
         return self
 
     def predict_proba(self, X: ArrayLike | pd.DataFrame) -> np.ndarray:
         """Each row's probability of each class, in the order of `classes_`."""
         check_is_fitted(self)
         table = _as_table(X)
-        if not (isinstance(X, pd.DataFrame) and set(table) & set(self.columns_)):
+        if _has_names(X) and hasattr(self, "feature_names_in_"):
+            if missing := [c for c in self.classifier_.encoder.template.columns if c not in table]:
+                raise ValueError(
+                    f"The feature names should match those that were passed during fit: X has "
+                    f"{list(table)}, and lacks {missing}."
+                )
+        elif not (_has_names(X) and set(self.columns_) <= set(table)):
             if len(table) and table.shape[1] != len(self.columns_):
                 raise ValueError(
                     f"X has {table.shape[1]} texts in each row, but this estimator was fitted on "
@@ -115,6 +135,16 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A search sends the estimator to other processes, which need a user's entries too."""
+        return super().__getstate__() | {"_entries": cloudpickle.dumps(registry.for_sending())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        entries = state.pop("_entries", None)
+        if entries and multiprocessing.parent_process():  # only in a worker
+            registry.restore(pickle.loads(entries))
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
@@ -122,8 +152,12 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
         return tags
 
 
+def _has_names(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+
+
 def _as_table(X: Any) -> pd.DataFrame:
-    if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+    if _has_names(X):
         return X.reset_index(drop=True)
     if isinstance(X, str | bytes | Mapping) or not np.iterable(X):
         raise ValueError(

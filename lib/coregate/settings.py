@@ -1,4 +1,4 @@
-"""Everything that decides what a classifier learns, checked before any model is loaded."""
+"""Everything that decides what a classifier learns. It loads neither torch nor a model."""
 
 import os
 from collections.abc import Mapping
@@ -8,72 +8,73 @@ from typing import Any, Self
 import numpy as np
 
 from coregate import registry
-from coregate.checks import number_within, one_of, positive_number, whole_number
-from coregate.data.samplers import PARTNERS
-from coregate.data.template import Template
-from coregate.models.gate import UNTRAINED_GATES
-from coregate.models.losses import OBJECTIVES
-from coregate.models.prompts import traits
+from coregate.models.template import Template
+from coregate.utils.checks import number_within, one_of, positive_number, whole_number
 
 Label = str | int | float | bool
 
-PROMPTS = ("softprompt", "p-tuning", "prefix", "dart", "none")
-DEV_METRICS = ("accuracy", "f1")
-PRECISIONS = ("auto", "fp32", "bf16")
 DEFAULT_EPOCHS = 30  # CoRe Appendix B, for the small tasks
-DEFAULT_RATES = {name: rate for name in PROMPTS if (rate := traits(name).learning_rate)}
 IGATE_RATE = 5e-5  # for a prompt beside a backbone that is trained too, and for a gate alone
 MASKED_DEFAULTS: dict[str, Any] = {"batch_size": 8, "max_length": 128}  # IGATE's
+_CHOICES = {
+    "precision": ("auto", "fp32", "bf16"),
+    "tokenization": ("joined", "separate"),
+    "dev_metric": ("accuracy", "f1"),
+    "objective": ("core", "attuning", "filtering", "exact"),
+    "phrase_scoring": ("corrected", "sum"),
+}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `PromptClassifier` that affect its results; they are described there.
+    """The arguments of `PromptClassifier` that affect its results. docs/python.md has them all.
 
-    Run records are keyed by the settings that differ from these defaults. So a new setting may be
-    added freely, but a default must never change.
+    Stored files leave out what equals a default here, so none of these may ever change. Four are
+    instead chosen to suit the model, unless they are given: see `PromptClassifier`.
     """
 
-    model: str
+    model: str  # a hub name or a folder
     template: str
-    label_words: Mapping[Any, str]
+    label_words: Mapping[Any, str]  # in the order of the classes
     label_column: str = "label"
     prompt: str = "p-tuning"
     prefix_length: int = 5
-    sequence_size: int = 1
-    sampling: str = "standard"
+    sequence_size: int = 1  # CoRe's s, the examples in one training sequence
+    sampling: str = "standard"  # who shares a sequence
     similarity_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     epochs: int | None = None
     steps: int | None = None
-    eval_every: int | None = None
-    batch_size: int = 32
-    learning_rate: float | None = None
-    max_length: int = 256
+    eval_every: int | None = None  # steps between evaluations on dev rows; by default one epoch
+    batch_size: int = 32  # examples, whatever the sequence size
+    learning_rate: float | None = None  # of the prompt and the gate; see `peak_rate`
+    max_length: int = 256  # positions for one example
     seed: int = 0
     precision: str = "auto"
     gate: str = "none"
     train_backbone: bool = False
     backbone_learning_rate: float = 1e-5
-    dev_metric: str = "accuracy"
-    patience: int | None = None
-    fluency_weight: float = 0.5
-    fluency_masking: float = 0.1
-    objective: str = "core"
+    dev_metric: str = "accuracy"  # what chooses the checkpoint
+    patience: int | None = None  # evaluations without a gain before training stops
+    fluency_weight: float = 0.5  # of DART's second loss
+    fluency_masking: float = 0.1  # the share of a text that this loss hides
+    objective: str = "core"  # which of CoRe's gradients count
     rotate_prefix: bool = False
     loss: str = "cross-entropy"
-    context: str = "full"
+    context: str = "full"  # how examples share a sequence
     tokenization: str = "joined"
+    start_token: bool = False  # whether an example begins with the tokenizer's start token
+    phrase_scoring: str = "sum"
 
     def __post_init__(self) -> None:
         for name, value in self._plain_values().items():
             object.__setattr__(self, name, value)
-        for kind, (setting, _) in registry.KINDS.items():
-            registry.lookup(kind, getattr(self, setting))
-        one_of("precision", self.precision, PRECISIONS)
-        one_of("tokenization", self.tokenization, ("joined", "separate"))
-        one_of("dev_metric", self.dev_metric, DEV_METRICS)
-        one_of("objective", self.objective, OBJECTIVES)
-        self._check_template()
+        for name, choices in _CHOICES.items():
+            one_of(name, getattr(self, name), choices)
+        if self.label_column in Template.parse(self.template).columns:
+            raise ValueError(
+                f"The template shows the label column {self.label_column!r} to the model. "
+                "Use {answer} where the label belongs."
+            )
         if self.objective != "core" and self.train_backbone:
             raise ValueError(
                 f"objective={self.objective!r} tells the prompt's copies apart, and a trained "
@@ -83,15 +84,6 @@ class Settings:
             raise ValueError(
                 f"context={self.context!r} is a control for CoRe's packed sequences, so it needs "
                 'a sequence_size of 2 or more and objective="core".'
-            )
-        if self.gate != "none" and self.prompt_fills == "prefix":
-            raise ValueError(
-                f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "
-                'Use another prompt, or gate="none".'
-            )
-        if self.rotate_prefix and self.prompt_fills != "prefix":
-            raise ValueError(
-                f'rotate_prefix=True needs prompt="prefix"; {self.prompt!r} has no keys of its own.'
             )
         if self.dev_metric == "f1" and len(self.label_words) != 2:
             raise ValueError(
@@ -104,7 +96,33 @@ class Settings:
                 f"sequence_size={self.sequence_size} is more than batch_size={self.batch_size}; "
                 "raise batch_size or pack fewer examples."
             )
-        if self.sampling in PARTNERS and self.sequence_size != 2:
+
+    def check_entries(self) -> None:
+        """Refuse a name that is not registered, and a prompt that does not suit the rest."""
+        for kind, (setting, _) in registry.KINDS.items():
+            registry.lookup(kind, getattr(self, setting))
+        slots, fills = Template.parse(self.template).soft_slots, self.prompt_fills
+        if fills == "slots" and not slots:
+            raise ValueError(
+                f"prompt={self.prompt!r} has nothing to train: the template has no {{soft}}. "
+                'Add one, or use prompt="prefix" or "none".'
+            )
+        if slots and fills != "slots":
+            raise ValueError(
+                f"prompt={self.prompt!r} cannot fill the template's {{soft}} slots. "
+                'Remove them, or use prompt="softprompt" or "p-tuning".'
+            )
+        if self.gate != "none" and fills == "prefix":
+            raise ValueError(
+                f"gate={self.gate!r} has nothing to gate: a prefix has no embeddings. "
+                'Use another prompt, or gate="none".'
+            )
+        if self.rotate_prefix and fills != "prefix":
+            raise ValueError(
+                f'rotate_prefix=True needs prompt="prefix"; {self.prompt!r} has no keys of its own.'
+            )
+        by_similarity = self.sampling != "standard" and "sampler" not in registry.named_by(self)
+        if by_similarity and self.sequence_size != 2:
             raise ValueError(
                 f"sampling={self.sampling!r} chooses pairs, so it needs sequence_size=2, "
                 f"not {self.sequence_size}."
@@ -129,55 +147,42 @@ class Settings:
         values[rate] = positive_number(rate, self.backbone_learning_rate)
         for name, highest in (("fluency_weight", 100), ("fluency_masking", 1)):
             values[name] = number_within(name, getattr(self, name), 0, highest)
-        for name in ("train_backbone", "rotate_prefix"):
+        for name in ("train_backbone", "rotate_prefix", "start_token"):
             if not isinstance(switch := getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {switch!r}.")
             values[name] = bool(switch)
         values["seed"] = whole_number("seed", self.seed, minimum=0)
         return values
 
-    def _check_template(self) -> None:
-        template = Template.parse(self.template)
-        fills_slots = self.prompt_fills == "slots"
-        if fills_slots and not template.soft_slots:
-            raise ValueError(
-                f"prompt={self.prompt!r} has nothing to train: the template has no {{soft}}. "
-                'Add one, or use prompt="prefix" or "none".'
-            )
-        if template.soft_slots and not fills_slots:
-            raise ValueError(
-                f"prompt={self.prompt!r} cannot fill the template's {{soft}} slots. "
-                'Remove them, or use prompt="softprompt" or "p-tuning".'
-            )
-        if self.label_column in template.columns:
-            raise ValueError(
-                f"The template shows the label column {self.label_column!r} to the model. "
-                "Use {answer} where the label belongs."
-            )
+    def prompt_trait(self, name: str, default: Any = None) -> Any:
+        """One of the class attributes that `models.prompts.Prompt` describes."""
+        return getattr(registry.lookup("prompt", self.prompt), name, default)
 
     @property
     def prompt_fills(self) -> str:
         """Where the prompt's vectors go: "slots", "prefix", "words" or "nothing"."""
-        return traits(self.prompt).fills
+        return self.prompt_trait("fills", "slots")
+
+    @property
+    def trains_gate(self) -> bool:
+        """Whether there is a gate that learns."""
+        return self.gate not in ("none", "frozen", "constant")
 
     @property
     def trains(self) -> bool:
         """Whether anything is trainable."""
-        has_prompt = self.prompt_fills != "nothing"
-        return self.train_backbone or has_prompt or self.gate not in UNTRAINED_GATES
+        return self.train_backbone or self.trains_gate or self.prompt != "none"
 
     @property
     def peak_rate(self) -> float:
         """The peak learning rate of the prompt and the gate."""
         if self.learning_rate is not None:
             return self.learning_rate
-        if (
-            self.prompt_fills == "words"
-        ):  # its vectors stand in for rows of the backbone's vocabulary
+        if self.prompt_fills == "words":  # they stand in for rows of the backbone's vocabulary
             return self.backbone_learning_rate
         if self.train_backbone:
             return IGATE_RATE
-        return traits(self.prompt).learning_rate or IGATE_RATE
+        return self.prompt_trait("learning_rate") or IGATE_RATE
 
     def steps_for(self, rows: int) -> int:
         """The number of optimizer steps on a training set of this size."""
@@ -199,17 +204,10 @@ class Settings:
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """The inverse of `to_json`."""
-        return cls(**{**values, "label_words": dict(values["label_words"])})
-
-    @classmethod
-    def as_recorded(cls, values: Mapping[str, Any]) -> Self:
-        """The same without the checks, so that a record opens even if it names a user's gate or
-        sampler that this process has not registered."""
-        settings = object.__new__(cls)
-        vars(settings).update({field.name: field.default for field in fields(cls)})
-        vars(settings).update(values, label_words=dict(values["label_words"]))
-        return settings
+        """The inverse of `to_json`. It leaves out what a later version has added."""
+        known = {name: value for name, value in values.items() if name in cls.__annotations__}
+        known["label_words"] = dict(values["label_words"])
+        return cls(**known)
 
 
 def _label_words(label_words: Any) -> dict[Label, str]:

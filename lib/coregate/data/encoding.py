@@ -1,24 +1,18 @@
 """Rows to token ids: each piece of the template is tokenized alone, and only fields are cut."""
 
 import heapq
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from coregate.data.compatibility import (
-    EncodingSettings,
-    check_label_words,
-    check_positions,
-    check_special_tokens,
-    check_suits_model,
-    check_suits_path,
-)
-from coregate.data.rows import Row, class_indices, texts
-from coregate.data.template import Piece, Template
-from coregate.data.tokens import PieceTokenizer, special_tokens
-from coregate.models.families import is_masked, position_count
+from coregate.data.rows import Row, Rows, class_indices, source, texts
+from coregate.data.tokens import PieceTokenizer, label_tokens, special_tokens, start_token
+from coregate.models.families import check_method, is_masked, position_count
 from coregate.models.gate import PLACEHOLDER
-from coregate.models.prompts import traits
 from coregate.models.sequence import Example
+from coregate.models.template import Piece, Template
+from coregate.settings import Settings
+from coregate.tables.grid import in_chunks
 
 _MARGIN = 128  # tokens between the last one kept and a cut in the text, which may split a word
 _CHARACTERS_PER_TOKEN = 16  # four times those of ordinary text
@@ -42,23 +36,21 @@ class Encoder:
     mask or the longest label word. A row is therefore cut the same way in training and prediction.
     """
 
-    def __init__(self, settings: EncodingSettings, tokenizer: Any, config: Any) -> None:
+    def __init__(self, settings: Settings, tokenizer: Any, config: Any) -> None:
+        settings.check_entries()
+        check_method(settings, config)
         self.settings = settings
         self.tokenizer = tokenizer
         self.masked = is_masked(config)
         self.positions = position_count(config)
-        self.fills = traits(settings.prompt).fills
+        self.fills = settings.prompt_fills
         self.prefix_length = settings.prefix_length if self.fills == "prefix" else 0
         self.template = Template.parse(settings.template)
         self.pieces = PieceTokenizer(tokenizer, settings.tokenization == "joined")
         self._vocabulary = config.get_text_config().vocab_size
         self.placeholder = (self.pieces.alone([PLACEHOLDER])[0] or [0])[-1]
-        self.answers = [self._label_word(word) for word in settings.label_words.values()]
-        check_suits_model(settings, self.masked)
-        check_suits_path(settings, config)
-        check_special_tokens(settings, tokenizer, self.masked)
-        check_positions(settings, config)
-        check_label_words(settings, self.answers, tokenizer, self.masked)
+        self.answers = label_tokens(settings, self.pieces, self.masked)
+        self._check_template()
 
         self.slots = 0  # the template's soft slots; for DART, its own tokens
         self.copied: list[int] = []  # DART's: the tokens that its prompt starts as
@@ -71,6 +63,8 @@ class Encoder:
         if self.masked:
             self._fixed[-1] = Part("special", [self._special("cls")])
             self._fixed[len(self.template.pieces)] = Part("special", [self._special("sep")])
+        elif settings.start_token and (start := start_token(tokenizer)):
+            self._fixed[-1] = Part("special", [special_tokens(tokenizer)[start]])
         if self.fills == "words":
             self.copied += [token for (token,) in self.answers]
         self._check_embedded("The template", self.copied, *(p.ids for p in self._fixed.values()))
@@ -128,6 +122,16 @@ class Encoder:
             )
         return examples
 
+    def check_readable(self, examples: Sequence[Example]) -> None:
+        """Refuse texts of which most words are unknown to the tokenizer, as in a foreign script."""
+        ids = [example.ids[i] for example in examples for i in example.positions("field")]
+        if 2 * (unknown := ids.count(self.tokenizer.unk_token_id)) > len(ids):
+            raise ValueError(
+                f"{self.settings.model!r} cannot read these texts: {unknown / len(ids):.0%} of "
+                "their tokens are unknown to it. Take a multilingual model, such as "
+                "'FacebookAI/xlm-roberta-base'."
+            )
+
     def check_fits(self, examples: Sequence[Example], together: int) -> None:
         """Refuse unless the `together` longest examples fit the model's positions as one."""
         longest = heapq.nlargest(together, (len(example.ids) for example in examples))
@@ -158,21 +162,37 @@ class Encoder:
         assert example.label is not None
         return self.prefix_length + len(example.ids) + len(self.answers[example.label])
 
-    places = length  # its released name
-
     def _before(self, index: int) -> str | None:
         """What a piece follows, soft slots aside: "text", a "special" token, or nothing."""
         kinds = [piece.kind for piece in self.template.pieces[:index] if piece.kind != "soft"]
         if not kinds:
-            return None
+            return "special" if self.settings.start_token else None
         return "text" if kinds[-1] in ("literal", "field") else "special"
 
-    def _label_word(self, word: str) -> list[int]:
-        (tokens,) = self.pieces.after("text", [" " + word])
-        if self.masked and len(tokens) > 1 and word not in self.tokenizer.all_special_tokens:
-            added = self.tokenizer.get_added_vocab()  # before these, the space is a token too
-            return [added[word]] if word in added else tokens
-        return tokens
+    def _check_template(self) -> None:
+        settings, tokenizer = self.settings, self.tokenizer
+        if not self.masked and self.template.pieces[-1].kind != "answer":
+            raise ValueError(
+                f"A causal model answers at the end, so {settings.template!r} must end with "
+                "{answer}."
+            )
+        known = special_tokens(tokenizer)
+        special = [
+            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
+        ]
+        for piece in self.template.pieces:
+            if piece.kind == "token" and piece.text not in known:
+                raise ValueError(
+                    f"{piece.text!r} is no special token of {settings.model!r}, which has "
+                    f"{list(known)[:12]}. For a column, write {{column:token:{piece.text}}}."
+                )
+            if piece.kind == "token" and self.masked and piece.text == tokenizer.mask_token:
+                raise ValueError(f"Write {{answer}} for the mask, not {{token:{piece.text}}}.")
+            for token in special:
+                if piece.kind == "literal" and token in piece.text:
+                    message = f"The template's {token} is read as plain text."
+                    hint = f"For the special token, write {{token:{token}}}."
+                    warnings.warn(f"{message} {hint}", stacklevel=4)
 
     def _check_embedded(self, what: str, *parts: list[int]) -> None:
         if (highest := max(max(ids, default=0) for ids in parts)) >= self._vocabulary:
@@ -231,3 +251,34 @@ def trim_longest(lengths: Sequence[int], room: int) -> list[int]:
         kept[i] = min(lengths[i], room // (len(lengths) - done))  # an equal share of what is left
         room -= kept[i]
     return kept
+
+
+class ExampleStream:
+    """The examples of `rows`, each of which is to follow `demonstrations`.
+
+    All rows are checked first, so that a bad last one wastes no scoring.
+    """
+
+    def __init__(
+        self, rows: Rows, encoder: Encoder, demonstrations: Sequence[Example] = ()
+    ) -> None:
+        self.encoder, self.demonstrations = encoder, demonstrations
+        self.rows = source(rows, encoder.template.columns)
+        self.count = 0
+        self.truncated = 0  # known once the examples have been gone through
+        encoder.check_follows([], demonstrations)
+        for first, chunk in in_chunks(self.rows):
+            for column in encoder.template.columns:
+                texts(chunk, column, first)
+            self.count += len(chunk)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Example]:
+        self.truncated = 0
+        for first, chunk in in_chunks(self.rows):
+            examples = self.encoder.encode(chunk, first=first)
+            self.encoder.check_follows(examples, self.demonstrations)
+            self.truncated += sum(example.truncated for example in examples)
+            yield from examples

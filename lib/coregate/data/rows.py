@@ -3,22 +3,18 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from datasets import Dataset
 from numpy.typing import ArrayLike
 
-from coregate.readers.limits import check_length
-from coregate.readers.tables import Table
-from coregate.spelling import alike, whole_characters
+from coregate.tables import Table
+from coregate.tables.grid import CHUNK, check_length
+from coregate.utils.checks import alike, whole_characters
 
 Row = Mapping[str, Any]
-Rows: TypeAlias = Iterable[Row] | Iterable[str] | pd.DataFrame | Dataset | str | os.PathLike[str]
-
-CHUNK = 256  # the rows that prediction holds at a time
+Rows: TypeAlias = Iterable[Row] | Iterable[str] | pd.DataFrame | str | os.PathLike[str]
 
 
 def source(rows: Rows, columns: Collection[str] = ()) -> Iterable[Row]:
@@ -32,7 +28,7 @@ def source(rows: Rows, columns: Collection[str] = ()) -> Iterable[Row]:
         return rows
     if isinstance(rows, pd.DataFrame):
         return _FrameRows(rows)
-    if isinstance(rows, Dataset):
+    if hasattr(rows, "with_format") and not isinstance(rows, Mapping):  # a datasets.Dataset
         return rows.with_format(None)
     if isinstance(rows, Iterable) and not isinstance(rows, Mapping):
         listed: list[Any] = list(rows)
@@ -57,6 +53,12 @@ def is_missing(value: Any) -> bool:
     return bool(pd.api.types.is_scalar(value) and pd.isna(value))
 
 
+def single(value: Any) -> Any:
+    """The one item of a list that holds just one, as labelling tools export a label."""
+    is_one = isinstance(value, list | tuple | np.ndarray) and len(value) == 1
+    return value[0] if is_one else value
+
+
 def holds_labels(rows: Any) -> bool:
     """Whether this is a plain sequence of values, such as scikit-learn's `y`, and not rows."""
     is_sequence = isinstance(rows, list | tuple | np.ndarray | pd.Series)
@@ -73,15 +75,7 @@ def checked_weights(weights: ArrayLike, rows: int) -> list[float]:
 
 def as_rows(rows: Rows, columns: Collection[str] = ()) -> list[Row]:
     """Turn a list of dicts, a DataFrame, a Dataset or the path of a table into a list of dicts."""
-    return rows.to_list() if isinstance(rows, Dataset) else list(source(rows, columns))
-
-
-def in_chunks(rows: Iterable[Row]) -> Iterator[tuple[int, list[Row]]]:
-    """A few rows at a time, with the number of the first."""
-    remaining, first = iter(rows), 0
-    while chunk := list(islice(remaining, CHUNK)):
-        yield first, chunk
-        first += len(chunk)
+    return list(source(rows, columns))
 
 
 def texts(rows: Sequence[Row], column: str, first: int = 0) -> list[str]:
@@ -125,7 +119,7 @@ def values(rows: Sequence[Row], column: str, asked_by: str, first: int = 0) -> l
                 f"Its columns are {[str(name)[:40] for name in row]}; correct {asked_by}, rename "
                 "the column, or add a header if the file has none."
             )
-        value = row[names[0]]
+        value = single(row[names[0]])
         if isinstance(value, str):
             check_length(len(value), f"Row {number}'s {column!r}")
         elif not pd.api.types.is_scalar(value) or pd.isna(value):

@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from coregate.data.rows import Row, texts
-from coregate.quiet import quiet_loading
 from coregate.registry import built_in, lookup
+from coregate.utils.progress import quiet_loading
 
 # The sign that ranks the wanted partners first, and the percentage of them to draw from.
 PARTNERS = {"max": (-1, 0), "max_10pct": (-1, 10), "min_10pct": (1, 10), "min": (1, 0)}
-SAMPLINGS = ("max", "max_10pct", "standard", "min_10pct", "min")
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ANCHORS_AT_ONCE = 64
 
 
@@ -27,7 +28,7 @@ class TrainingRows:
 
     labels: np.ndarray  # each row's class index
     texts: Sequence[str]  # each row's fields, joined by spaces
-    embed: Callable[[], np.ndarray | None]
+    embed: Callable[[], np.ndarray]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,29 +36,19 @@ class TrainingRows:
     @cached_property
     def embeddings(self) -> np.ndarray:
         """One unit vector for each row, computed when a sampler first asks for them."""
-        if (vectors := self.embed()) is None:
-            raise ValueError("Sampling by similarity needs the rows' embeddings.")
-        return vectors
+        return self.embed()
 
 
 def batches(
-    rows: int | TrainingRows,
-    batch_size: int,
-    steps: int,
-    seed: int,
-    sampling: str = "standard",
-    embeddings: np.ndarray | None = None,
+    rows: TrainingRows, batch_size: int, steps: int, seed: int, sampling: str = "standard"
 ) -> Iterator[list[int]]:
     """Yield `steps` batches of row numbers, from as many of the sampler's epochs as that takes.
 
-    Neighbours in a batch share a sequence. `rows` may be just their number, for a sampler that
-    needs no more than that and the `embeddings`.
+    Neighbours in a batch share a sequence.
     """
-    if not isinstance(rows, TrainingRows):
-        rows = TrainingRows(np.zeros(rows, int), [""] * rows, lambda: embeddings)
     sampler, rng = lookup("sampler", sampling), np.random.default_rng(seed)
 
-    def endless(rows: TrainingRows) -> Iterator[list[int]]:
+    def endless() -> Iterator[list[int]]:
         while True:
             batch = None
             for batch in sampler(rows, batch_size, rng):
@@ -65,7 +56,7 @@ def batches(
             if batch is None:
                 raise ValueError(f"The sampler {sampling!r} gave an epoch without any batch.")
 
-    return islice(endless(rows), steps)
+    return islice(endless(), steps)
 
 
 @built_in("sampler", "standard")
@@ -110,24 +101,38 @@ def joined(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
     return [" ".join(parts) for parts in zip(*(texts(rows, c) for c in columns), strict=True)]
 
 
-def embed(rows: Sequence[Row], columns: Sequence[str], model: str, device: str) -> np.ndarray:
-    """One unit vector per row: the sentence embedding of its fields, joined by spaces."""
-    sentences = joined(rows, columns)
-    return sentence_encoder(model, device)(sentences)
+def embed(texts: Sequence[str], model: str, device: str) -> np.ndarray:
+    """One unit vector for each text, from a sentence-transformers model."""
+    encoder = sentence_encoder(model, device)
+    if not can_read(encoder.tokenizer, texts):
+        raise ValueError(
+            f"The similarity model {model!r} cannot read these texts. Give a multilingual one, "
+            f"such as similarity_model={MULTILINGUAL!r}."
+        )
+    return encoder.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
 
 
-def sentence_encoder(model: str, device: str) -> Callable[[list[str]], np.ndarray]:
-    """A sentence-transformers model, as a function from texts to unit vectors."""
+def can_read(tokenizer: Any, texts: Sequence[str]) -> bool:
+    """Whether a tokenizer knows the words of these texts."""
+    sample = [text[:1000] for text in texts[:: len(texts) // 200 + 1]]
+    tokens = [token.removeprefix("##") for text in sample for token in tokenizer.tokenize(text)]
+    unread = tokens.count(tokenizer.unk_token)
+    if len(tokenizer) < 50_000:  # a vocabulary for one language has others' letters, but no words
+        unread += sum(len(x) == 1 and x.isalpha() and not x.isascii() for x in tokens)
+    return 5 * unread <= len(tokens)
+
+
+def sentence_encoder(model: str, device: str) -> Any:
+    """A sentence-transformers model."""
     from sentence_transformers import SentenceTransformer  # slow to import, and rarely needed
 
     try:
         with quiet_loading():
-            encoder = SentenceTransformer(model, device=device)
+            return SentenceTransformer(model, device=device)
     except OSError as error:
         raise ValueError(
-            f"Cannot load the similarity model {model!r}; check its name or folder. {error}"
+            f"Cannot load the sentence encoder {model!r}; check its name or folder. {error}"
         ) from error
-    return partial(encoder.encode, normalize_embeddings=True, show_progress_bar=False)
 
 
 def _checked(batch: Sequence[int], rows: int, sampling: str) -> list[int]:

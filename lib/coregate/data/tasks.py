@@ -9,19 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import datasets
 import numpy as np
-from datasets import Dataset
 
-from coregate.checks import one_of
-from coregate.data.catalog import BENCHMARKS, SAMPLES
+from coregate.data.catalog import BENCHMARKS, base_name, read_original
 from coregate.data.rows import Rows, as_rows, class_indices, texts
-from coregate.paths import find_folder
-from coregate.readers.originals import read_original
-from coregate.readers.tables import read_table
+from coregate.tables import read_table
+from coregate.utils.checks import one_of
+from coregate.utils.files import find
 
+Dataset = Any  # a datasets.Dataset; that package is slow to import, and reading records needs none
 SPLITS = ("train", "validation")
-_NAMES = [*BENCHMARKS, *SAMPLES]
+_FILE_NAMES = {"validation": ["val", "dev", "devset"], "test": ["testset_w_refs"]}  # in downloads
 _SAMPLES_DIR = Path(__file__).parent / "samples"
 # For each partial copy that runs are recorded on: its row numbers among the official training rows.
 _SUBSETS = {path.stem: path for path in (Path(__file__).parent / "subsets").glob("*.txt")}
@@ -49,12 +47,15 @@ class Task:
         label_column: str = "label",
     ) -> Self:
         """A task from any rows. `labels` lists the values of `label_column`, in class order."""
+        import datasets
+
         splits = {}
         for split, given in zip(SPLITS, (train, validation), strict=True):
             rows = as_rows(given, fields)
             columns: dict[str, list[Any]] = {field: texts(rows, field) for field in fields}
-            columns["label"] = class_indices(rows, label_column, labels)
-            splits[split] = Dataset.from_dict(columns)
+            if labels:
+                columns["label"] = class_indices(rows, label_column, labels)
+            splits[split] = datasets.Dataset.from_dict(columns)
         return cls(name, tuple(fields), [str(label) for label in labels], splits)
 
     @property
@@ -102,9 +103,9 @@ class Task:
     def _digest(self, *splits: Dataset) -> str:
         digest = hashlib.sha256()
         for split in splits:
-            columns = split.select_columns([*self.fields, "label"]).to_dict()
+            columns = split.to_dict()
             content = [[text.strip() for text in columns[field]] for field in self.fields]
-            digest.update(json.dumps([self.fields, content, columns["label"]]).encode())
+            digest.update(json.dumps([self.fields, content, columns.get("label")]).encode())
         return digest.hexdigest()[:16]
 
     def _split(self, split: str) -> Dataset:
@@ -116,29 +117,32 @@ class Task:
         return self.splits[split]
 
 
-def base_name(name: str) -> str:
-    """The built-in task that `name` is, or is a partial copy of."""
-    return one_of("task", name.partition("@")[0] if isinstance(name, str) else name, _NAMES)
+def as_dataset(rows: list[dict[str, Any]]) -> Dataset:
+    """These rows as a `datasets.Dataset`."""
+    import datasets
+
+    return datasets.Dataset.from_list(rows)
 
 
-def task_name(task: "str | Task") -> str:
+def task_name(task: str | Task) -> str:
     """The name of a task, however it is given."""
     return task.name if isinstance(task, Task) else task
 
 
-def task_title(name: str) -> str:
-    """A task as a reader knows it: "BoolQ" for "boolq@1933". A user's own name stays as it is."""
-    base = name.partition("@")[0]
-    if base not in BENCHMARKS:
-        return name
-    titles = {"ag_news": "AG News", "snli-binary": "two-class SNLI"}
-    return titles.get(base, BENCHMARKS[base].folder)
+def built_in_name(task: str | Task) -> str:
+    """The built-in task that this is, by name or as loaded. A task of the user's own gives ""."""
+    if not isinstance(task, Task):
+        return one_of("task", base_name(task) if isinstance(task, str) else task, BENCHMARKS)
+    known = BENCHMARKS.get(name := base_name(task.name))
+    return (
+        name if known and (known.fields, list(known.labels)) == (task.fields, task.labels) else ""
+    )
 
 
 def data_folder(data_dir: str | os.PathLike[str] | None) -> Path | None:
     """`data_dir`, else `$COREGATE_DATA`, else None for the hub."""
     folder = data_dir or os.environ.get("COREGATE_DATA")
-    return find_folder(folder) if folder else None
+    return find(folder) if folder else None
 
 
 def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task:
@@ -149,10 +153,9 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     in for a benchmark that cannot be found. "boolq@1933" and "ag_news@10429", the partial copies
     that we have records on, are also cut from complete ones.
     """
-    base = base_name(name)
-    if base in SAMPLES:
+    benchmark = BENCHMARKS[base := built_in_name(name)]
+    if not benchmark.hub:
         return _load_sample(base)
-    benchmark = BENCHMARKS[base]
     folder = data_folder(data_dir)
     splits = _from_folder(base, folder) if folder else _from_hub(base)
     splits = {split: _labelled(base, split, rows) for split, rows in splits.items()}
@@ -175,7 +178,7 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
 
 
 def _load_sample(name: str) -> Task:
-    fields, labels = SAMPLES[name]
+    fields, labels = BENCHMARKS[name].fields, BENCHMARKS[name].labels
     rows = read_table(_SAMPLES_DIR / f"{name.removeprefix('sample-')}.tsv")
     train, validation = ([row for row in rows if row["split"] == split] for split in SPLITS)
     return Task.from_rows(name, train, validation, fields=fields, labels=labels)
@@ -183,31 +186,27 @@ def _load_sample(name: str) -> Task:
 
 def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
     benchmark = BENCHMARKS[name]
-    name = benchmark.part_of or name
-    stems = {
-        "train": [benchmark.train_split],
-        "validation": [benchmark.validation_split, "val", "dev"],
-    }
-    folders = [root / name, root / benchmark.folder]
-    if root.name in (name, benchmark.folder):
-        folders.append(root)
+    name, original = benchmark.part_of or name, benchmark.folder or benchmark.title
+    folders = [root / name, root / original, *([root] if root.name in (name, original) else [])]
     splits = {}
-    for split in SPLITS:
+    for split, file in zip(SPLITS, benchmark.splits, strict=True):
         candidates = (
             folder / f"{stem}{suffix}"
             for folder in folders
             for suffix in (".jsonl.gz", ".jsonl", ".tsv", ".csv")
-            for stem in stems[split]
+            for stem in (file, *_FILE_NAMES.get(file, ()))
         )
         if path := next(filter(Path.is_file, candidates), None):
-            splits[split] = Dataset.from_list(read_original(name, path, BENCHMARKS[name].labels))
+            splits[split] = as_dataset(read_original(name, path, BENCHMARKS[name].labels))
     if not splits:
-        cause = f"holds no {name}/ or {benchmark.folder}/ data" if root.is_dir() else "is no folder"
+        cause = f"holds no {name}/ or {original}/ data" if root.is_dir() else "is no folder"
         raise ValueError(f"Cannot load {name}: {str(root)!r} {cause}. {_remedy(name)}")
     return splits
 
 
 def _from_hub(name: str) -> dict[str, Dataset]:
+    import datasets
+
     benchmark = BENCHMARKS[name]
     try:
         loaded = datasets.load_dataset(*benchmark.hub)
@@ -216,22 +215,19 @@ def _from_hub(name: str) -> dict[str, Dataset]:
             f"Cannot load {name}: no data folder is set, and {benchmark.hub[0]} could not be read "
             f"from the Hugging Face hub ({type(error).__name__}: {error}). {_remedy(name)}"
         ) from error
-    return {
-        "train": loaded[benchmark.train_split],
-        "validation": loaded[benchmark.validation_split],
-    }
+    return {split: loaded[file] for split, file in zip(SPLITS, benchmark.splits, strict=True)}
 
 
 def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
     """The rows that have a class: -1 marks those on which SNLI's annotators did not agree."""
-    needed = [*BENCHMARKS[name].fields, "label"]
+    needed = [*BENCHMARKS[name].fields, *(["label"] if BENCHMARKS[name].labels else [])]
     if missing := [column for column in needed if column not in rows.column_names]:
         raise ValueError(f"{name}'s {split} rows lack the columns {missing}. {_remedy(name)}")
+    if "label" not in needed:
+        return rows
     if whole := BENCHMARKS[name].part_of:
         ids = {BENCHMARKS[whole].labels.index(x): i for i, x in enumerate(BENCHMARKS[name].labels)}
-        rows = Dataset.from_list(
-            [row | {"label": ids.get(row["label"], -1)} for row in rows.to_list()]
-        )
+        rows = as_dataset([row | {"label": ids.get(row["label"], -1)} for row in rows.to_list()])
     has_class = rows.with_format("numpy")["label"][:] >= 0
     return rows if has_class.all() else rows.select(np.flatnonzero(has_class))
 
@@ -240,5 +236,5 @@ def _remedy(name: str) -> str:
     benchmark = BENCHMARKS[name]
     return (
         f"Download it from {benchmark.download}, then pass data_dir, or set COREGATE_DATA, "
-        f"to the folder that contains {benchmark.folder}/."
+        f"to the folder that contains {benchmark.folder or benchmark.title}/."
     )

@@ -1,6 +1,7 @@
 """How many tokens go into one pass: a first guess from the free memory, and less if that fails."""
 
 import gc
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ import psutil
 import torch
 from torch import Tensor
 
-from coregate.engine.cuda import cudnn_settings
 from coregate.engine.network import Network
 
 T = TypeVar("T")
@@ -28,6 +28,7 @@ GPU_TOKEN_BUDGET = 16384
 _FROZEN_BYTES, _TRAINED_BYTES = 56, 96
 _OPTIMIZER_BYTES = 12  # for a trained weight: its gradient and AdamW's two moments
 _USABLE_SHARE = 0.8
+_SWITCHES = threading.RLock()  # cuDNN's are the whole process's, so threads take turns
 
 
 def free_bytes(device: torch.device) -> int:
@@ -84,7 +85,7 @@ def within_memory(
             cause = str(error)  # the error itself would keep the failed pass's tensors alive
         else:
             if attempt is not network:
-                also = " and gradient checkpointing" * attempt.gradient_checkpointing
+                also = " and gradient checkpointing" if attempt.gradient_checkpointing else ""
                 message = f"Out of memory; going on with token_budget={attempt.token_budget}{also}."
                 warnings.warn(message, stacklevel=4)
             return result, attempt
@@ -132,3 +133,29 @@ def _is_out_of_memory(error: Exception) -> bool:
     signs = ("can't allocate memory", "not enough memory", "out of memory", "ALLOC_FAILED")
     known = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return known or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def cudnn_settings(device: torch.device) -> Iterator[None]:
+    """On CUDA, change two of torch's defaults for the length of the block.
+
+    cuDNN's attention makes a new plan for each shape, and a run has hundreds of shapes. Its LSTM
+    and its convolution round to TF32, though the prompt and the gate are meant to be in fp32.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+
+    def switch(attention: bool, convolution: str, lstm: str) -> None:
+        torch.backends.cuda.enable_cudnn_sdp(attention)
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolution, lstm
+
+    with _SWITCHES:
+        attention = torch.backends.cuda.cudnn_sdp_enabled()
+        before = attention, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        switch(False, "ieee", "ieee")
+        try:
+            yield
+        finally:
+            switch(*before)

@@ -1,5 +1,6 @@
 """The forward pass: from a packed batch to the backbone's last hidden state where it is read."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,6 @@ from torch.utils.checkpoint import checkpoint
 from coregate.engine import views
 from coregate.engine.attention import PACKED, KeyValueCache, take
 from coregate.engine.packing import Batch
-from coregate.engine.rotary import with_rotated_keys
 from coregate.models.families import first_position
 from coregate.models.gate import apply_gate
 
@@ -116,3 +116,18 @@ def _keep_only(rows: Tensor, forward: Callable[..., Tensor], *inputs: Tensor) ->
 def _only_at(rows: Tensor, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
     output = forward(hidden.index_select(1, rows))
     return output.new_zeros(hidden.shape).index_add(1, rows, output)
+
+
+def with_rotated_keys(backbone: Any, slots: Tensor, positions: Tensor) -> Tensor:
+    """S slots, (S, layers, 2, heads, head width), with their keys at these (S,) positions."""
+    keys, values = slots.unbind(2)
+    flat = keys.flatten(1, 2)[None]  # (1, S, layers × heads, head width): all heads rotate alike
+    angles = backbone.base_model.rotary_emb(flat, positions[None])
+    own_code: Any = inspect.getmodule(backbone)
+    if backbone.config.model_type != "gptj":
+        _, flat = own_code.apply_rotary_pos_emb(flat, flat, *angles, unsqueeze_dim=2)
+    else:  # GPT-J rotates only the first of a head's channels
+        rotated = backbone.config.rotary_dim or flat.shape[-1]
+        first = own_code.apply_rotary_pos_emb(flat[..., :rotated], *angles)
+        flat = torch.cat([first, flat[..., rotated:]], -1)
+    return torch.stack([flat.view_as(keys), values], 2)

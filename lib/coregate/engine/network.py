@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from coregate.engine import forward, packing, plain, views
 from coregate.engine.attention import KeyValueCache
-from coregate.engine.causal import CausalHead
-from coregate.engine.masked import MaskedHead
+from coregate.engine.heads import CausalHead, MaskedHead
 from coregate.engine.packing import Batch
 from coregate.models.families import embedding_width
 from coregate.models.sequence import Example, TokenSequence
@@ -119,6 +118,24 @@ class Network:
         return scores
 
     @torch.no_grad()
+    def phrase_costs(self, empty: Example) -> Tensor:
+        """For each label, what the tokens after its phrase's first lose whatever the text says.
+
+        That is the log-probability, after an `empty` text, of staying within the label phrases.
+        Training brings it to 0. Before that, a longer phrase would lose for its length alone.
+        """
+        assert isinstance(self.head, CausalHead)
+        (batch,) = self._passes([self.head.scoring_sequence(empty)])
+        log_probabilities = self.head.logits(self.hidden(batch, self.prompt())).log_softmax(-1)
+        phrases, before_each_token = self.head.answers, iter(log_probabilities[batch.read_index])
+        costs = torch.zeros(len(phrases))
+        for label, phrase in enumerate(phrases):
+            for done, next_token in zip(range(len(phrase)), before_each_token, strict=False):
+                allowed = {other[done] for other in phrases if other[:done] == phrase[:done]}
+                costs[label] += next_token[list(allowed)].logsumexp(0).item() if done else 0
+        return costs
+
+    @torch.no_grad()
     def gate_values(self, examples: Iterable[Example]) -> Tensor:
         """The gate's weights for each example, on the CPU: (rows, D) or (rows, P, D)."""
         assert self.gate is not None
@@ -136,12 +153,12 @@ class Network:
         return replace(self, prompt=views.without_dropout(self.prompt), gate=gate, head=head)
 
     @contextmanager
-    def dropout(self, on: bool, *, in_backbone: bool = True) -> Iterator[None]:
-        """Switch dropout for the length of the block: the prompt's, the gate's, the backbone's."""
+    def training(self, with_backbone: bool) -> Iterator[None]:
+        """Dropout within the block: the prompt's, the gate's, and maybe the backbone's."""
         modules = [m for m in (self.prompt, self.gate, self.backbone) if m is not None]
         before = [module.training for module in modules]
         for module in modules:
-            module.train(on and (in_backbone or module is not self.backbone))
+            module.train(with_backbone or module is not self.backbone)
         try:
             yield
         finally:

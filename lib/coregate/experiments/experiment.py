@@ -1,334 +1,277 @@
-"""One execution of a notebook: its checked parameters, its sweep and its output files."""
+"""One execution of a notebook: its checked parameters, its grid, and its output files."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, ClassVar, Self
+import json
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
-import torch
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from coregate import registry, report
+from coregate import report
 from coregate.allocation import tune_allocator
-from coregate.checks import one_of
-from coregate.data.tasks import Task, base_name, task_name, task_title
-from coregate.experiments import parameters, study
-from coregate.experiments.cost import cost_estimate
-from coregate.experiments.plan import show_plan, stop_calmly
-from coregate.experiments.profiles import (
-    DRAWN,
-    PAPER_MODELS,
-    PROFILES,
-    PROMPT_NAMES,
-    Profile,
-    core_run,
-    paper_model,
-    seed_count,
+from coregate.data.catalog import base_name
+from coregate.data.tasks import Task, built_in_name, task_name
+from coregate.experiments import core, igate, notebook, plan
+from coregate.experiments.parameters import (
+    as_bool,
+    as_folder,
+    as_list,
+    as_mapping,
+    as_seeds,
+    as_settings,
+    reject_unknown,
 )
-from coregate.experiments.sizes import trained_parameters
-from coregate.paths import project_root, shipped
 from coregate.report.tables import Arms
-from coregate.runs import Executor, Record, Run, RunStore, SimpleRules, sweep
+from coregate.runs import Curve, Draw, Executor, Record, Run, RunStore, SimpleRules, sweep
 from coregate.runs.jobs import Job
 from coregate.runs.rules import with_rules
-from coregate.runs.sweep import device_here
+from coregate.utils.checks import one_of
+from coregate.utils.files import project_root, replacing, shipped
 
+# Every notebook takes these. The first three change its result, and the others how it is reached.
 COMMON = (
-    "profile",
-    "seeds",
-    "model",
-    "overrides",
-    "data_dir",
-    "runs_dir",
-    "figures_dir",
-    "retrain",
-    "device",
+    *("seeds", "model", "overrides", "profile", "data_dir", "runs_dir", "figures_dir", "retrain"),
+    *("device", "executor", "workers", "slurm", "dry_run"),
 )
-# A notebook that lacks one of these gets its default.
-EXECUTION = {"executor": "inline", "workers": None, "slurm": None, "dry_run": False}
 OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "precision")
 
 
 @dataclass(frozen=True)
+class Cell:
+    """One place where a notebook compares its arms. What it leaves open is the profile's."""
+
+    task: str | Task
+    prompt: str = "p-tuning"  # on few-shot splits, the method of `igate_settings`
+    seeds: Sequence[int] = ()  # on few-shot splits, the repeats on each
+    splits: Sequence[int] = ()  # LM-BFF's few-shot splits, which make it one of IGATE's
+    model: str | None = None
+    setup: str = ""  # the name of `settings`, in tables and figures
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    curve: int | None = None  # the steps between two points of a held-out curve
+    train_rows: int = 0  # for each seed to draw, in place of the profile's choice
+    dev_rows: int = 0  # further training rows, by which early stopping would choose
+    without: Collection[str] = ()  # the arms that it lacks
+
+
 class Experiment:
-    """The parameters that every experiment notebook takes, resolved against its profile."""
+    """A notebook's parameters, read from its `globals()`. `own` names those beyond `COMMON`."""
 
-    profiles: ClassVar[Mapping[str, Profile]] = PROFILES
-    overridable: ClassVar[Sequence[str]] = OVERRIDABLE
-
-    name: str
-    profile: str
-    seeds: list[int] | None
-    models: list[str]
-    overrides: dict[str, Any]
-    data_dir: Path | None
-    runs_dir: Path
-    figures_dir: Path
-    retrain: bool
-    device: torch.device
-    shipped_runs: Path | None = field(default=None, kw_only=True)  # read too, if no folder is named
-    executor: Executor = field(default_factory=Executor, kw_only=True)
-    worker_device: str | None = field(default=None, kw_only=True)  # as asked for, unless inline
-    dry_run: bool = field(default=False, kw_only=True)
-    # The parameters that the notebook's user has set, with their values.
-    given: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
-    # For the conclusion: by parameter, the values that are run here and those of the paper.
-    chosen: dict[str, tuple[Collection[Any], Collection[Any]]] = field(
-        default_factory=dict, kw_only=True
-    )
-    notes: list[str] = field(default_factory=list, kw_only=True)  # on planned runs that are missing
-
-    @classmethod
-    def start(cls, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> Self:
-        """Read a notebook's parameters from its `globals()`. `own` names those it adds itself."""
+    def __init__(self, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> None:
+        notebook.shorten_errors()
         tune_allocator()
-        parameters.reject_unknown(namespace.get("In", ()), [*COMMON, *EXECUTION, *own])
-        given = {parameter: namespace[parameter] for parameter in COMMON}
-        profile = one_of("profile", given["profile"], PROFILES)
-        folders = {d: parameters.as_folder(d, given[d]) for d in COMMON if d.endswith("_dir")}
-        how = EXECUTION | {
-            parameter: namespace[parameter]
-            for parameter in EXECUTION.keys() - set(own)
-            if namespace.get(parameter) is not None
-        }
-        executor = parameters.as_executor(how["executor"], how["workers"], how["slurm"])
-        if "tasks" in own:
-            for task in parameters.as_list("tasks", namespace.get("tasks")) or ():
-                if isinstance(task, str):
-                    base_name(task)  # which refuses a mistyped one
-        device = "auto" if given["device"] is None else given["device"]
         report.use_style()
-        return cls(
-            name=name,
-            profile=profile,
-            seeds=parameters.as_seeds(given["seeds"]),
-            models=parameters.as_list("model", given["model"])
-            or list(cls.profiles[profile].models),
-            overrides=parameters.as_settings("overrides", given["overrides"], cls.overridable),
-            data_dir=folders["data_dir"],
-            runs_dir=folders["runs_dir"] or project_root() / "figures" / "runs",
-            figures_dir=folders["figures_dir"] or project_root() / "figures",
-            retrain=parameters.as_bool("retrain", given["retrain"]),
-            device=device_here(device, executor),
-            shipped_runs=None if folders["runs_dir"] else shipped() / "figures" / "runs",
-            executor=executor,
-            worker_device=None if executor.inline else str(device),
-            dry_run=parameters.as_bool("dry_run", how["dry_run"]),
-            given={n: namespace[n] for n in (*COMMON, *own) if namespace.get(n) is not None},
+        reject_unknown(namespace.get("In", ()), [*COMMON, *own])
+        given = {key: namespace[key] for key in (*COMMON, *own) if namespace.get(key) is not None}
+        self.name, self.given = name, given
+        self.profile = one_of("profile", given.get("profile", "cpu"), core.PROFILES)
+        self.seeds = as_seeds(given.get("seeds"))
+        self.models = as_list("model", given.get("model"))
+        on_splits = ("backbone_learning_rate", "eval_every") if "splits" in own else ()
+        self.overrides = as_settings("overrides", given.get("overrides"), OVERRIDABLE + on_splits)
+        self.retrain = as_bool("retrain", given.get("retrain", False))
+        self.dry_run = as_bool("dry_run", given.get("dry_run", False))
+        self.device = given.get("device", "auto")
+        slurm = as_mapping("slurm", given.get("slurm")) or {}
+        (workers,) = as_list("workers", given.get("workers"), int) or [None]
+        self.executor = Executor(given.get("executor", "inline"), workers, slurm)
+
+        self.data_dir, runs_dir, figures_dir = (
+            as_folder(key, given.get(key)) for key in ("data_dir", "runs_dir", "figures_dir")
         )
+        self.figures_dir = figures_dir or project_root() / "figures"
+        ours = None if runs_dir else shipped() / "figures" / "runs"
+        self.store = RunStore(runs_dir or project_root() / "figures" / "runs", ours)
+        # Only the notebook's own grid tests the study's claims.
+        self.is_default = not (self.retrain or any(map(given.get, (*COMMON[:3], *own))))
+        self._answer: list[str] = []
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A measurement may take its notebook's experiment to a worker, with another device."""
-        vars(self).update(state)
-        if self.worker_device:
-            vars(self)["device"] = device_here(self.worker_device, self.executor)
-
-    def __str__(self) -> str:
-        changed = f" Changed settings: {self.overrides}." if self.overrides else ""
-        seeds = f" {parameters.named('Seed', self.seeds)}." if self.seeds else ""
-        return f"Profile {self.profile}. {self.profiles[self.profile].note}{changed}{seeds}"
-
-    def with_default_seeds(self, **counts: int) -> Self:
-        """The same with another count of seeds in the named profiles, unless `seeds` is set."""
-        if self.seeds or self.profile not in counts:
-            return self
-        return replace(self, seeds=list(range(counts[self.profile])))
+    def values(self, name: str, default: Iterable[Any], among: Any = str) -> list[Any]:
+        """A list parameter, or else `default`. `among` is its items' type, or its choices."""
+        return as_list(name, self.given.get(name), among) or list(default)
 
     @property
-    def main_models(self) -> list[str]:
-        """Those that `model` names, or else the profile's first: most tables have only one."""
-        return self.models if "model" in self.given else self.models[:1]
+    def first_seed(self) -> int:
+        """The seed for a notebook that trains just once."""
+        return self.seeds[0] if isinstance(self.seeds, list) else 0
 
-    def choose(
-        self, name: str, among: Collection[str] | type = str, **defaults: Sequence[Any]
-    ) -> list[Any]:
-        """The list parameter `name`, or else this profile's among `defaults`.
+    def cells(self, prompts: Sequence[str] = (), **by_profile: Sequence[Cell]) -> list[Cell]:
+        """This profile's cells, as far as the parameters choose them.
 
-        A profile that has no default of its own takes that of `paper`.
+        A value that some cell has keeps only those cells, so it never asks for more training.
+        Any other value gets cells of its own.
         """
-        given = parameters.as_list(name, self.given.get(name), among)
-        values = given or list(defaults.get(self.profile, defaults["paper"]))
-        names = [task_name(value) if name == "tasks" else value for value in values]
-        self.chosen[name] = names, defaults["paper"]
-        return values
-
-    def cells(
-        self, *, every_model: bool = False, **defaults: Mapping[str, Collection[str]]
-    ) -> list[tuple[str, str | Task, str]]:
-        """Each (model, task, prompt) of a CoRe notebook, from its parameters of those names.
-
-        `defaults` gives each profile's tasks, and the prompts on each. Unless `model` is set, only
-        the profile's first model is taken, or with `every_model` all of them.
-        """
-        usual = defaults[self.profile]
-        tasks = self.choose("tasks", **{profile: list(on) for profile, on in defaults.items()})
-        own = [name for kind, name in registry.user_entries() if kind == "prompt"]
-        asked = parameters.as_list("prompts", self.given.get("prompts"), [*PROMPT_NAMES, *own])
-        if "tasks" in self.given:
-            most = max(usual.values(), key=len)
-            planned = {name: on for task, on in usual.items() if (name := base_name(task)) in DRAWN}
-            pairs = [
-                (t, p)
-                for t in tasks
-                for p in asked or planned.get(task_name(t).partition("@")[0], most)
+        cells = [self._completed(cell) for cell in by_profile[self.profile]]
+        by_task = [cells]
+        if tasks := self.values("tasks", ()):
+            like_first = Cell("", cells[0].prompt, splits=cells[0].splits)
+            by_task = [
+                [cell for cell in cells if _is_task(cell, task)]
+                or [self._completed(replace(like_first, task=task))]
+                for task in tasks
             ]
+        chosen = []
+        for group in by_task:
+            group = _narrowed(group, "prompt", self.values("prompts", prompts))
+            group = _narrowed(group, "model", self.models or [])
+            group = _narrowed_within(group, "splits", self.values("splits", (), int))
+            if isinstance(count := self.seeds, int):
+                group = [replace(c, seeds=range(c.seeds[0], c.seeds[0] + count)) for c in group]
+            else:
+                group = _narrowed_within(group, "seeds", count or [])
+            chosen += group
+        return chosen
+
+    def grid(self, cells: Sequence[Cell], arms: Arms) -> list[Run]:
+        """Every run of every arm in these cells. An arm's settings come before all others."""
+        return [
+            run
+            for cell in cells
+            for name, arm in arms.items()
+            if name not in cell.without
+            for run in self.runs(cell, **arm)
+        ]
+
+    def runs(self, cell: Cell, **arm: Any) -> list[Run]:
+        """One arm's runs in a cell: one for each seed, or for each split and repeat."""
+        settings: dict[str, Any] = {}
+        for layer in (cell.settings, self.overrides, arm):  # a length replaces one in either unit
+            has_length = layer.keys() & {"epochs", "steps"}
+            settings |= ({"epochs": None, "steps": None} if has_length else {}) | dict(layer)
+        cell = self._completed(cell)
+        what = self.profile, str(cell.model), cell.task, settings.pop("method", cell.prompt)
+        if cell.splits:
+            places = [(split, repeat) for split in cell.splits for repeat in cell.seeds]
+            runs = [igate.igate_run(*what, *place, **settings) for place in places]
         else:
-            pairs = [(t, p) for t in tasks for p in usual[t] if not asked or p in asked]
-            pairs += [
-                (tasks[0], p) for p in asked or () if all(p not in on for on in usual.values())
-            ]
-        self.chosen["prompts"] = [p for _, p in pairs], max(defaults["paper"].values(), key=len)
-        models = self.models if every_model else self.main_models
-        return [(model, task, prompt) for model in models for task, prompt in pairs]
-
-    def core_runs(
-        self,
-        model: str,
-        task: str | Task,
-        prompt: str,
-        sequence_size: int,
-        sampling: str = "standard",
-        **changes: Any,
-    ) -> list[Run]:
-        """One CoRe configuration at this profile's settings: a run for each seed.
-
-        The notebook's `overrides` apply first, so that `changes` can vary the same settings.
-        """
-        seeds = self.seeds or range(seed_count(self.profile, model, task))
-        values = self._with_overrides(changes) | {
-            "sequence_size": sequence_size,
-            "sampling": sampling,
-        }
-        return [core_run(self.profile, model, task, prompt, seed=seed, **values) for seed in seeds]
-
-    @property
-    def store(self) -> RunStore:
-        """The records that this execution reads, and where it writes new ones."""
-        return RunStore(self.runs_dir, self.shipped_runs)
-
-    def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
-        """With `dry_run`, list the jobs and their cost, and end the notebook as a success."""
-        if self.dry_run:
-            listing = self.figures_dir / self.profile / f"{self.name}_plan.csv"
-            show_plan(jobs, self.store, self.retrain, listing)
-            stop_calmly()
-
-    def so_far(self, grid: Sequence[Run], needs: Callable[[Run], Job] | None = None) -> list[Run]:
-        """`grid` without the study's planned runs that are not recorded yet, so that the default
-        execution trains nothing. Setting `seeds` or `splits` asks for them all, and so does
-        naming a task in `tasks` that has none of them yet.
-
-        `needs` gives a further job for each run, which must be recorded too.
-        """
-        if self.given.keys() & {"seeds", "splits"}:
-            return list(grid)
-        stores = RunStore(self.runs_dir), RunStore(shipped() / "figures" / "runs")
-
-        def is_recorded(run: Run) -> bool:
-            jobs = [run, needs(run)] if needs else [run]
-            return all(any(store.has(job) for store in stores) for job in jobs)
-
-        kept = study.so_far(grid, is_recorded)
-        if "tasks" in self.given or not kept:
-            started = {run.task_name for run in kept}
-            kept += [run for run in grid if run.task_name not in started]
-        shown = {run.key for run in kept}
-        waiting = {run.key: run for run in grid if run.key not in shown}.values()
-        if missing := Counter(run.task_name for run in waiting if not is_recorded(run)):
-            self.notes.append(
-                "- **Not complete yet.** [The study](../docs/study.md) plans "
-                + "more runs for this notebook: "
-                + " and ".join(f"{n} on {task_title(t)}" for t, n in missing.items())
-                + ". Until they are in, a verdict there may still change."
+            runs = [core.core_run(*what, seed=seed, **settings) for seed in cell.seeds]
+        return [
+            replace(
+                run,
+                setup=cell.setup,
+                curve=Curve(cell.curve) if cell.curve else None,
+                draw=_draw(run, cell),
             )
-        return kept
+            for run in runs
+        ]
+
+    def contributed(self, cells: Sequence[Cell], arms: Arms) -> list[Run]:
+        """Of the `paper` profile's `cells`, the arms that are recorded on all their seeds.
+
+        A cell counts once its first arm, the baseline, and one more are complete.
+        """
+        if self.profile != "cpu" or not self.is_default:
+            return []
+        at_scale, grid = Experiment(self.name, {"profile": "paper"}), []
+        for cell in cells:
+            by_arm = [at_scale.grid([cell], {name: arm}) for name, arm in arms.items()]
+            complete = [runs for runs in by_arm if runs and all(map(self.store.has, runs))]
+            if len(complete) > 1 and complete[0] is by_arm[0]:
+                grid += [
+                    replace(run, setup="the paper's settings") for runs in complete for run in runs
+                ]
+        return grid
 
     def sweep(self, jobs: Sequence[Job]) -> list[Record]:
-        """The jobs' records, made first where they are missing. `paper` states its cost first."""
+        """The jobs' records, made first where they are missing. A dry run stops here."""
         self.stop_if_dry_run(jobs)
-        if self.profile == "paper":
-            runs = [job for job in jobs if isinstance(job, Run)]
-            if runs := [run for run in runs if self.retrain or not self.store.get(run)]:
-                print(cost_estimate(runs))
-                self.check_device()
-        records = sweep(
-            jobs,
-            self.store,
-            data_dir=self.data_dir,
-            retrain=self.retrain,
-            device=self.worker_device or self.device,
-            executor=self.executor,
-        )
-        made_in = {(r.data["name"], r.provenance["precision"]) for r in records if r.kind == "run"}
-        if mixed := sorted(t for t, n in Counter(task for task, _ in made_in).items() if n > 1):
-            on = ", ".join(map(task_title, mixed))
-            print(f"The runs on {on} mix bf16 and fp32, which adds to their differences.")
-        return records
+        if self._missing(jobs):
+            self.check_device()
+        options = {"retrain": self.retrain, "device": self.device, "executor": self.executor}
+        return sweep(jobs, self.store, data_dir=self.data_dir, **options)
+
+    def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
+        """With `dry_run`, show what the jobs would cost, and end the notebook as a success."""
+        if self.dry_run:
+            listing = self.figures_dir / self.profile / f"{self.name}_plan.csv"
+            plan.show(jobs, self._missing(jobs), self.device, self.executor, listing)
+            notebook.stop("This was a dry run. Set dry_run = False to run the cells below.")
 
     def check_device(self) -> None:
-        """Say where the `paper` profile will train, and refuse a CPU that nobody asked for."""
-        if self.profile != "paper" or self.executor.kind == "slurm":
-            return
-        if self.device.type == "cpu" and self.given.get("device", "auto") == "auto":
-            raise ValueError(
-                "The paper profile needs a GPU, and torch finds none. Install torch for your "
-                'driver, take the profile "cpu", or set device="cpu" to train here for weeks.'
-            )
-        print(f"Training on {self.device}.")
+        """Refuse to train the `paper` profile on a CPU that nobody asked for."""
+        if self.profile == "paper":
+            plan.check_device(self.device, self.executor)
 
     def results(self, grid: Sequence[Run], arms: Arms | None = None) -> pd.DataFrame:
-        """Sweep the part of `grid` that `so_far` keeps, and return `report.results` of it.
+        """Sweep `grid`, and return `report.results` of it, with the simple rules beside it.
 
-        Each record comes with the simple rules on its rows, and the table with what `compare` needs
-        to know of the paper: `paper_model` and `as_published`.
+        The table also has each `job`, its `setup`, and what `compare` needs to know of the paper.
         """
-        grid = self.so_far(grid)
-        records = self.sweep(grid)
-        with_simple_rules = list(map(with_rules, records, self._simple_rules(grid)))
-        return report.results(with_simple_rules, arms).assign(
+        records = list(map(with_rules, self.sweep(grid), self._simple_rules(grid)))
+        return report.results(records, arms).assign(
             job=grid,
-            trained_parameters=[trained_parameters(record) for record in records],
-            paper_model=[paper_model(record.settings.model) for record in records],
-            as_published=[self._ran_as_published(record) for record in records],
+            setup=[run.setup for run in grid],
+            paper_model=[core.paper_model(run.settings.model) for run in grid],
+            as_published=list(map(self._is_as_published, grid)),
         )
 
-    def present(
-        self, comparison: report.Comparison, title: str, table: pd.DataFrame | None = None
-    ) -> None:
-        """Show a comparison's verdicts and its figure. Save that, with its table or `table`."""
-        self.say(*report.findings(comparison))
-        figure = report.comparison_plot(comparison, f"{title}, profile {self.profile}")
-        self.save(figure, comparison.table if table is None else table)
+    def answer(self, *findings: report.Claim | str) -> None:
+        """State the result in claims and lines of Markdown. The scorecard reads the claims."""
+        if not self.is_default or self.profile != "cpu":
+            findings = tuple(
+                f if isinstance(f, str) else replace(f, primary=None) for f in findings
+            )
+        self._answer = [f if isinstance(f, str) else f"- {f}" for f in findings]
+        self._answer = self._answer or ["- These runs hold none of this notebook's comparisons."]
+        display(Markdown("\n".join(self._answer)))
+        if self.is_default:
+            claims = [asdict(f) for f in findings if isinstance(f, report.Claim)]
+            text = json.dumps(_rounded(claims), indent=1)
+            with replacing(self.figures_dir / self.profile / f"{self.name}_claims.json") as file:
+                file.write_text(f"{text}\n", encoding="utf-8")
+
+    def save(self, figure: Figure, table: Any, suffix: str = "", for_print: Any = None) -> None:
+        """Show a figure, and write it as PDF and PNG, with its table as CSV and LaTeX.
+
+        `table` is a DataFrame or a `Comparison`. `for_print` is a shorter one for the LaTeX.
+        """
+        if isinstance(table, report.Comparison):
+            table, for_print = table.table, table.paper_table()
+        stem = self.figures_dir / self.profile / f"{self.name}{suffix}"
+        report.save_figure(figure, table, stem, for_print)
         plt.show()
 
-    def say(self, *lines: str) -> None:
-        """Show these lines of Markdown, and after them which planned runs are still missing."""
-        display(Markdown("\n".join([*lines, *dict.fromkeys(self.notes)])))
+    def present(self, comparison: report.Comparison, title: str) -> Figure:
+        """State all of a comparison's verdicts, then draw and save its figure, and return that."""
+        self.answer(*report.findings(comparison))
+        self.save(figure := report.comparison_plot(comparison, title), comparison)
+        return figure
 
-    def conclusion(self, *lines: str) -> Markdown:
-        """The scale of this execution, `lines`, and what the paper has that was not run here."""
-        return Markdown("\n".join([str(self), "", *lines, *parameters.not_run(**self.chosen)]))
+    def conclusion(self) -> Markdown:
+        """The answer once more, for the last cell, which is in view after Run All Cells."""
+        changed = f" Changed settings: {self.overrides}." if self.overrides else ""
+        scale = f"Profile `{self.profile}`. {core.PROFILES[self.profile].note}{changed}"
+        return Markdown("\n".join([*self._answer, "", scale]))
 
-    def as_published(self, model: str, task: str = "") -> bool:
-        """Whether runs of `model` have the paper's own model and schedule, and all of `task`."""
-        whole = "@" not in task
-        return self.profile == "paper" and model in PAPER_MODELS and whole and not self.overrides
+    def _missing(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if self.retrain or not self.store.has(job)]
 
-    def save(self, figure: Figure, table: pd.DataFrame, suffix: str = "") -> None:
-        """Write `<figures_dir>/<profile>/<name><suffix>` as PDF, PNG, CSV and LaTeX."""
-        report.save_figure(figure, table, self.figures_dir / self.profile / f"{self.name}{suffix}")
+    def _completed(self, cell: Cell) -> Cell:
+        """`cell` with the profile's model and seeds, where it has none of its own."""
+        built_in_name(cell.task)  # which refuses a mistyped one
+        if cell.splits:
+            model, *_, count = igate.SCALES[self.profile]
+            model = cell.model or model
+        else:
+            model = cell.model or core.PROFILES[self.profile].models[0]
+            count = core.seed_count(self.profile, model, cell.task)
+        return replace(cell, model=model, seeds=cell.seeds or range(count))
 
-    def _ran_as_published(self, run: Record) -> bool:
-        return self.as_published(run.settings.model, run.data["name"])
+    def _is_as_published(self, run: Run) -> bool:
+        """Whether a run has the paper's own model and schedule, and all of its task."""
+        if run.split and igate.has_published_schedule(run.settings, run.task_name):
+            return True
+        at_scale = self.profile == "paper" or run.setup == "the paper's settings"
+        theirs = run.settings.model in (*core.PAPER_MODELS, igate.PAPER_MODEL)
+        return at_scale and theirs and not self.overrides and "@" not in run.task_name
 
     def _simple_rules(self, grid: Sequence[Run]) -> list[Record | None]:
         """They take seconds, so missing ones are made here, whatever the executor."""
         jobs = [SimpleRules.beside(run) for run in grid]
-        store = RunStore(self.runs_dir, shipped() / "figures" / "runs")
+        store = RunStore(self.store.folder, shipped() / "figures" / "runs")
         if missing := [job for job in jobs if not store.has(job)]:
             try:
                 print("Simple rules, for comparison:", end=" ")
@@ -337,8 +280,50 @@ class Experiment:
                 print(f"only the majority class, where the others are not recorded. {error}")
         return [store.get(job) for job in jobs]
 
-    def _with_overrides(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """`overrides`, then `changes`. A length among those replaces one in either unit."""
-        if changes.keys() & {"epochs", "steps"}:
-            changes = {"epochs": None, "steps": None} | changes
-        return self.overrides | changes
+
+def _draw(run: Run, cell: Cell) -> Draw | None:
+    rows = cell.train_rows or (run.draw and run.draw.train_rows)
+    test_rows = run.draw.test_rows if run.draw else None
+    return Draw(run.settings.seed, rows, test_rows, cell.dev_rows) if rows else None
+
+
+def _is_task(cell: Cell, task: str | Task) -> bool:
+    """A benchmark's name also stands for the partial copy that a cell is recorded on."""
+    return task in (cell.task, base_name(task_name(cell.task)))
+
+
+def _narrowed(cells: list[Cell], name: str, values: Sequence[Any]) -> list[Cell]:
+    """For each value, the cells that have it, or else copies of the cells with it."""
+    if not values:
+        return cells
+    # Cells that differ in nothing else would give the same copy.
+    distinct = {
+        (task_name(c.task), c.setup, c.model if name == "prompt" else c.prompt): c
+        for c in cells[::-1]
+    }
+    return [
+        cell
+        for value in values
+        for cell in [c for c in cells if getattr(c, name) == value]
+        or [replace(c, **{name: value}) for c in reversed(distinct.values())]
+    ]
+
+
+def _narrowed_within(cells: list[Cell], name: str, values: Sequence[int]) -> list[Cell]:
+    """Each cell with those of `values` that it has, and with those that no cell has."""
+    if not values:
+        return cells
+    new = set(values).difference(*(getattr(cell, name) for cell in cells))
+    kept = [[x for x in values if x in new or x in getattr(cell, name)] for cell in cells]
+    return [replace(cell, **{name: own}) for cell, own in zip(cells, kept, strict=True) if own]  # type: ignore[arg-type]
+
+
+def _rounded(value: Any) -> Any:
+    """JSON that is the same on every processor."""
+    if isinstance(value, dict):
+        return {name: _rounded(x) for name, x in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_rounded, value))
+    if isinstance(value, float):
+        return None if math.isnan(value) else round(value, 4)
+    return value

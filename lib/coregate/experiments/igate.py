@@ -7,49 +7,22 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from coregate.checks import one_of, whole_number
-from coregate.data.catalog import BENCHMARKS, SAMPLES
-from coregate.data.fewshot import SPLIT_SEEDS, Split
-from coregate.data.tasks import Task, base_name, task_name
-from coregate.data.template import placeholder_for
-from coregate.experiments.profiles import PROFILES, Profile
+from coregate.data.catalog import BENCHMARKS
+from coregate.data.splits import Split
+from coregate.data.tasks import Task, built_in_name
+from coregate.experiments.core import PROFILES
+from coregate.models.template import placeholder_for
 from coregate.runs import Run
 from coregate.settings import IGATE_RATE, MASKED_DEFAULTS, Settings
+from coregate.utils.checks import one_of, whole_number
 
 PAPER_MODEL = "FacebookAI/roberta-large"
 METHODS = ("lm-bff", "p-tuning", "dart")
-
-
-@dataclass(frozen=True)
-class FewShotProfile(Profile):
-    """One scale. Its `seeds` are the repeats on each split."""
-
-    splits: tuple[int, ...] = SPLIT_SEEDS
-    shots: int = 16
-    test_rows: int | None = None
-
-    def split(self, seed: int) -> Split:
-        """This scale's split for one seed."""
-        return Split(seed, self.shots, self.test_rows)
-
-
-IGATE_PROFILES = {
-    "quick": FewShotProfile(
-        ("distilbert/distilroberta-base",),
-        seeds=1,
-        note=PROFILES["quick"].note,
-        splits=SPLIT_SEEDS[:1],
-        shots=4,
-        test_rows=16,
-    ),
-    "cpu": FewShotProfile(
-        (PAPER_MODEL,),
-        seeds=1,
-        note="The paper's model, with fewer steps and at most 1,000 test rows.",
-        splits=SPLIT_SEEDS[:1],
-        test_rows=1000,
-    ),
-    "paper": FewShotProfile((PAPER_MODEL,), seeds=3, note=PROFILES["paper"].note),
+# By profile: the model, the shots of each class, the most test rows, and the repeats on a split.
+SCALES = {
+    "quick": ("distilbert/distilroberta-base", 4, 16, 1),
+    "cpu": (PAPER_MODEL, 16, 1000, 1),
+    "paper": (PAPER_MODEL, 16, None, 3),
 }
 
 
@@ -91,11 +64,10 @@ def cloze(task: str | Task) -> Cloze:
 
     A `Task` of your own, with one text or two, has its labels as its label words.
     """
-    if isinstance(task, str):
-        return CLOZES[one_of("IGATE task", base_name(task), CLOZES)]
-    name, words = task.name.partition("@")[0], tuple(task.labels)
-    if name in CLOZES and _fields(name) == task.fields:
-        return CLOZES[name]
+    name = built_in_name(task)
+    if isinstance(task, str) or name in CLOZES:
+        return CLOZES[one_of("IGATE task", name, CLOZES)]
+    name, words = task.name, tuple(task.labels)
     if len(task.fields) > 2:
         raise ValueError(f"IGATE's templates hold one text or two, and {name} has {task.fields}.")
     if len(task.fields) == 2:
@@ -106,20 +78,14 @@ def cloze(task: str | Task) -> Cloze:
 
 def with_fields(pattern: str, task: str | Task) -> str:
     """A template for `task` from one that calls its texts A and B, as in "{A_shortened}"."""
-    fields = dict(zip("AB", _fields(task), strict=False))
+    about: Any = task if isinstance(task, Task) else BENCHMARKS[built_in_name(task)]
+    fields = dict(zip("AB", about.fields, strict=False))
 
     def placeholder(match: re.Match[str]) -> str:
         letter, variant = match.groups("")
         return placeholder_for(fields[letter] + variant) if letter in fields else match.group()
 
     return re.sub(r"\{([AB])(_shortened|_lowered)?\}", placeholder, pattern)
-
-
-def _fields(task: str | Task) -> tuple[str, ...]:
-    if isinstance(task, Task):
-        return task.fields
-    name = base_name(task)
-    return SAMPLES[name][0] if name in SAMPLES else BENCHMARKS[name].fields
 
 
 def igate_settings(
@@ -136,9 +102,9 @@ def igate_settings(
     `overrides` are further fields of `Settings`. IGATE is "p-tuning" with gate="trained". A
     `template` among them may call the texts A and B.
     """
-    one_of("profile", profile, IGATE_PROFILES)
+    one_of("profile", profile, PROFILES)
     one_of("method", method, METHODS)
-    found, name = cloze(task), task_name(task).partition("@")[0]
+    found, name = cloze(task), built_in_name(task)
     if prompt_length is not None and (method != "p-tuning" or "{S}" not in found.soft):
         raise ValueError(f"{method}'s template on {name} has no prompt length to vary.")
 
@@ -168,12 +134,13 @@ def igate_run(
     model: str,
     task: str | Task,
     method: str,
-    split: Split,
+    split: Split | int,
     repeat: int = 0,
     **changes: Any,
 ) -> Run:
     """One run at `igate_settings`. Its seed is 1000 times its split's plus its repeat: were the
     splits to share their initial weights, an interval over them would miss that variation."""
+    split = split if isinstance(split, Split) else Split(split, *SCALES[profile][1:3])
     seed = 1000 * split.seed + repeat
     return Run(
         task, igate_settings(profile, model, task, method, seed=seed, **changes), split=split
@@ -185,7 +152,15 @@ def has_published_schedule(settings: Settings, task: str) -> bool:
     if settings.model != PAPER_MODEL or settings.prompt != "p-tuning" or task not in CLOZES:
         return False
     theirs = igate_settings("paper", PAPER_MODEL, task, "p-tuning")
-    same = ("template", "steps", "eval_every", "batch_size", "peak_rate", "backbone_learning_rate")
+    same = (
+        "template",
+        "steps",
+        "eval_every",
+        "batch_size",
+        "learning_rate",
+        "backbone_learning_rate",
+        "train_backbone",
+    )
     return all(getattr(settings, name) == getattr(theirs, name) for name in same)
 
 

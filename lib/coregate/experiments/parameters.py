@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from coregate.checks import one_of, positive_number, whole_number
-from coregate.data.tasks import Task, task_title
-from coregate.executors import Executor
-from coregate.paths import find_folder
+from coregate.data.tasks import Task
+from coregate.utils.checks import one_of, positive_number, whole_number
+from coregate.utils.files import find, project_root
 
 
 def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:
@@ -50,12 +49,12 @@ def as_list(name: str, value: Any, choices: Collection[str] | type = str) -> lis
     return converted
 
 
-def as_seeds(value: Any) -> list[int] | None:
-    """A number is a count of seeds, from 0 upwards; a list names them."""
+def as_seeds(value: Any) -> int | list[int] | None:
+    """A count of seeds, or a list that names them."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
     if isinstance(value, int):
-        return list(range(whole_number("The count of seeds (for seed 0 alone, write [0])", value)))
+        return whole_number("The count of seeds (for seed 0 alone, write [0])", value)
     return as_list("seeds", value, int)
 
 
@@ -67,27 +66,28 @@ def as_bool(name: str, value: Any) -> bool:
     return words[str(value).lower()]
 
 
-def as_folder(name: str, value: Any) -> Path | None:
-    """A folder, which need not exist yet. None stays None."""
-    if value is None:
-        return None
-    if type(value) is int:  # papermill turns a folder called 2026 into a number
-        value = str(value)
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise ValueError(f"{name} must be the path of a folder, not {value!r}.")
-    path = Path(value).expanduser()
-    if file := next(filter(Path.is_file, (path, *path.parents)), None):
-        raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
-    return find_folder(path, output=name == "figures_dir")
-
-
 def as_text(name: str, value: Any) -> str | None:
     """One name or path. None stays None."""
     if value is None or (isinstance(value, str) and value):
         return value
-    if isinstance(value, os.PathLike) or type(value) is int:  # papermill turns 2026 into a number
-        return str(value)
-    raise ValueError(f"{name} must be text, not {value!r}. In YAML, put quotes around it.")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise ValueError(
+        f"{name} must be text, not {value!r}. papermill's -p makes a number of whatever looks like "
+        "one, so give it with -r instead. In YAML, put quotes around it."
+    )
+
+
+def as_folder(name: str, value: Any) -> Path | None:
+    """A folder, which need not exist yet. None stays None."""
+    if (text := as_text(name, value)) is None:
+        return None
+    path = Path(text).expanduser()
+    if file := next(filter(Path.is_file, (path, *path.parents)), None):
+        raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
+    # Someone who works elsewhere and writes to "figures" does not mean the project's.
+    elsewhere = name == "figures_dir" and not Path.cwd().is_relative_to(project_root())
+    return path if elsewhere else find(path)
 
 
 def as_mapping(name: str, value: Any) -> dict[Any, Any] | None:
@@ -111,34 +111,6 @@ def as_settings(name: str, value: Any, known: Collection[str]) -> dict[str, Any]
             f'{name} must map settings to values, as {{"epochs": 10}}, not {value!r}.'
         ) from None
     return {one_of(f"setting in {name}", key, known): settings[key] for key in settings}
-
-
-def as_executor(kind: Any, workers: Any, slurm: Any) -> Executor:
-    """The executor that these three parameters describe."""
-    count = int(workers) if isinstance(workers, str) and workers.isdecimal() else workers
-    return Executor(kind, count, as_mapping("slurm", slurm) or {})
-
-
-def named(noun: str, numbers: Collection[int]) -> str:
-    """Such as "Split 13" or "Splits 13, 21", which nobody takes for a count."""
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
-
-
-def not_run(**parameters: tuple[Collection[Any], Collection[Any]]) -> list[str]:
-    """A conclusion's line on what was left out, if anything. Each value is (run, all there are)."""
-    absent, assignments = [], []
-    for name, (run, every) in parameters.items():
-        done = {str(value).partition("@")[0]: value for value in run}  # partial copies count
-        if missing := [str(value) for value in every if str(value) not in done]:
-            shown = map(task_title, missing) if name == "tasks" else missing
-            absent.append(f"{name.replace('_', ' ')} {', '.join(shown)}")
-            assignments.append(f"`{name} = {json.dumps([done.get(str(v), v) for v in every])}`")
-    if not absent:
-        return []
-    return [
-        f"- Not run here: {'; '.join(absent)}. To train them, set {' and '.join(assignments)} in "
-        "the parameters cell."
-    ]
 
 
 def _item(name: str, item: Any, choices: Collection[str] | type) -> Any:

@@ -1,98 +1,188 @@
-"""A dry run: what a notebook would do, what is recorded already, and the cost of the rest."""
+"""A dry run: the hours, memory and downloads that a grid needs. It reads no data and no weights."""
 
-import warnings
+import time
 from collections.abc import Sequence
-from math import nan
-from pathlib import Path
-from typing import Any, NoReturn
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 import pandas as pd
-from IPython import get_ipython
 from IPython.display import display
 
-from coregate.experiments.cost import ASSUMED_FLOPS, TWO_CORE_FLOPS, cost_estimate, cost_of
-from coregate.export.tables import spreadsheet_safe
-from coregate.files import replacing
-from coregate.paths import shown_path
-from coregate.progress import is_interactive_notebook
-from coregate.runs import Run, RunStore
+from coregate.data.catalog import BENCHMARKS, task_title
+from coregate.data.tasks import Task, built_in_name
+from coregate.runs import Executor, Run
 from coregate.runs.jobs import Job
-from coregate.settings import Settings
+from coregate.tables.writing import write_table
+from coregate.utils.files import shown_path
 
-_COSTS = ["million_tokens", "gpu_hours", "two_core_hours"]
+ASSUMED_FLOPS = 100e12  # sustained on one data-centre GPU in bf16, where none is at hand to time
 
 
-def show_plan(jobs: Sequence[Job], store: RunStore, retrain: bool, listing: Path) -> None:
-    """Show the jobs by arm, with their seeds, and write a line for each to `listing`."""
-    unique = list({job.key: job for job in jobs}.values())
+class Shape(NamedTuple):
+    """A transformer's size."""
+
+    layers: int
+    width: int
+    vocabulary: int
+
+    @property
+    def block_weights(self) -> int:
+        """The weights that every token is multiplied by."""
+        return 12 * self.layers * self.width**2
+
+
+# So that the papers' grids are priced before anything is downloaded. GPT-J has two embeddings.
+_SHAPES = {
+    "openai-community/gpt2-xl": Shape(48, 1600, 50257),
+    "EleutherAI/gpt-j-6b": Shape(28, 4096, 2 * 50400),
+    "FacebookAI/roberta-large": Shape(24, 1024, 50265),
+}
+
+
+def check_device(device: Any, executor: Executor) -> None:
+    """Refuse to train the `paper` profile on a CPU that nobody asked for."""
+    from coregate.utils.devices import resolve_device
+
+    if executor.kind != "slurm" and device == "auto" and resolve_device(device).type == "cpu":
+        raise ValueError(
+            "The paper profile needs a GPU, and torch finds none. Install torch for your "
+            'driver, take the profile "cpu", or set device="cpu" to train here for weeks.'
+        )
+
+
+def show(
+    jobs: Sequence[Job], missing: Sequence[Job], device: Any, executor: Executor, listing: Path
+) -> None:
+    """Show a line for each model and task, and write one for each job to `listing`."""
+    from coregate.utils.devices import resolve_device
+
+    due, unique = {job.key for job in missing}, {job.key: job for job in jobs}
+    recorded = len(unique) - len(due)
+    print(f"Dry run: {len(unique):,} asked for, {recorded:,} recorded, {len(due):,} to run.")
     if not unique:
-        print("Dry run: this notebook asks for no recorded runs.")
         return
-    recorded = [store.get(job) is not None for job in unique]
-    todo = [retrain or not found for found in recorded]
-    table = pd.DataFrame(
-        {"name": job.name, "recorded": found, "to_run": due} | _describe(job, due)
-        for job, found, due in zip(unique, recorded, todo, strict=True)
+    here = None if executor.kind == "slurm" else resolve_device(device)
+    table = pd.DataFrame(_describe(job, key in due, here) for key, job in unique.items())
+    write_table(table, listing)
+
+    hours = f"{'CPU' if here and here.type == 'cpu' else 'GPU'} hours"
+    lines = table.groupby(["model", "task"], sort=False).agg(
+        runs=("name", "size"),
+        **{"to run": ("to_run", "sum"), hours: ("hours", "sum")},
+        **{"memory, GB": ("memory_gb", "max"), "download, GB": ("download_gb", "max")},
     )
-    with replacing(listing) as temporary:
-        spreadsheet_safe(table).to_csv(temporary, index=False)
-
-    print(f"Dry run: {len(unique):,} asked for, {sum(recorded):,} recorded, {sum(todo):,} to run.")
-    if runs := [j for j, due in zip(unique, todo, strict=True) if due and isinstance(j, Run)]:
-        print(cost_estimate(runs))
-    if table["to_run"][table["kind"] == "measurement"].any():
-        print("Measurements are listed, but their cost is not estimated.")
-    print(f"Each is listed with its settings in {shown_path(listing)}.")
-    by = [name for name in ("kind", "model", "task", "prompt") if name in table]
-    table[by] = table[by].fillna("")
-    table["arm"] = _arms(table, by)
-    groups = table.groupby([*by, "arm"], sort=False)
-    shown = groups[["recorded", "to_run", *_COSTS]].sum(min_count=1).round(2)
-    for unit in ("seed", "split"):
-        if unit in table:
-            shown.insert(0, f"{unit}s", groups[unit].agg(_listed))
-    with pd.option_context("display.max_rows", 200):
-        display(shown)
+    display(lines.round(1).rename(index=lambda name: PurePath(name).name, level="model"))
+    how = f"at an assumed {ASSUMED_FLOPS / 1e12:.0f} TFLOP/s"
+    if here:
+        how = f"from a few steps timed on {here}, with random weights of each model's width"
+    print(f"In all about {table['hours'].sum():,.1f} {hours}, {how}.")
+    if any(not isinstance(job, Run) for job in missing):
+        print("Measurements are counted, but their hours are not estimated.")
+    print(f"Each run is listed with its settings in {shown_path(listing)}.")
 
 
-def stop_calmly() -> NoReturn:
-    """End the notebook here, as a success for papermill and without a red box in JupyterLab."""
-    print("This was a dry run, so the cells below are left out. Set dry_run = False to run them.")
-    warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice on SystemExit
-    if is_interactive_notebook():
-        shell: Any = get_ipython()
-        shell.showtraceback = lambda *_, **__: delattr(shell, "showtraceback")  # just this once
-    raise SystemExit(0)
+def operations(run: Run) -> float:
+    """A weight costs two operations a token forward, two back, and two for its own gradient."""
+    settings, about = run.settings, BENCHMARKS.get(built_in_name(run.task))
+    if isinstance(run.task, Task):
+        rows, test_rows, classes = (
+            len(run.task.train),
+            len(run.task.validation),
+            len(run.task.labels),
+        )
+    elif about:
+        (rows, test_rows), classes = about.rows, len(about.labels)
+    length = min(about.tokens if about else 20, settings.max_length)
+    if run.holdout:
+        rows, test_rows = max(1, rows - run.holdout), run.holdout
+    if choice := run.draw or run.split:
+        rows = run.draw.train_rows if run.draw else run.split.shots * classes  # type: ignore[union-attr]
+        test_rows = min(test_rows, choice.test_rows or test_rows)
+    steps, per_epoch = settings.steps_for(rows) * settings.trains, settings.steps_per_epoch(rows)
+
+    is_exact = settings.objective == "exact" and settings.sequence_size > 2
+    passes = 2 if is_exact or settings.prompt == "dart" else 1
+    scorings = 1 if settings.gate in ("none", "constant") else 3
+    scorings += steps // run.curve.every if run.curve else 0
+    scorings += run.osgr.steps if run.osgr else 0
+    scored = test_rows * scorings
+    if run.split:
+        scored += rows * steps // (settings.eval_every or per_epoch)  # dev is as large as train
+    trained = passes * steps * rows / per_epoch
+    per_weight = (6 if settings.train_backbone else 4) * trained + 2 * scored
+    return _shape(settings.model).block_weights * per_weight * length
 
 
-def _arms(table: pd.DataFrame, by: list[str]) -> pd.Series:
-    """Each job's settings, as far as they differ within its group."""
-    settings = [name for name in ("holdout", *Settings.__annotations__) if name in table]
-    values = table[[name for name in settings if name not in (*by, "seed")]].map(str)
-    varies = values.groupby([table[name] for name in by]).transform("nunique") > 1
-    return pd.Series(
-        ", ".join(f"{name}={value}" for name, value in own[varies.loc[row]].items())
-        for row, own in values.iterrows()
-    )
-
-
-def _listed(seeds: pd.Series) -> str:
-    """Such as "0 to 11" or "13, 21"."""
-    found = sorted(set(seeds.dropna().astype(int)))
-    if len(found) > 3 and found[-1] - found[0] == len(found) - 1:
-        return f"{found[0]} to {found[-1]}"
-    return ", ".join(map(str, found))
-
-
-def _describe(job: Job, due: bool) -> dict[str, Any]:
-    split = {"split": job.split.seed} if job.split else {}
+def _describe(job: Job, due: bool, device: Any) -> dict[str, Any]:
+    row = {
+        "name": job.name,
+        "model": "measurements",
+        "task": task_title(job.task_name),
+        "to_run": due,
+    }
+    row |= dict.fromkeys(["hours", "memory_gb", "download_gb"], 0.0)
     if not isinstance(job, Run):
-        return {"kind": "measurement", "task": job.task_name} | split | dict.fromkeys(_COSTS, nan)
-    tokens, operations = cost_of(job) if due else (0, 0)
-    costs = tokens / 1e6, operations / ASSUMED_FLOPS / 3600, operations / TWO_CORE_FLOPS / 3600
-    return (
-        {"kind": "run", "task": job.task_name, **split, "holdout": job.holdout}
-        | dict(zip(_COSTS, costs, strict=True))
-        | job.settings.to_json()
-        | {"learning_rate": job.settings.peak_rate}
+        return row
+    settings = job.settings
+    if due:
+        from coregate.utils.devices import resolve_precision
+
+        shape = _shape(settings.model)
+        precision = resolve_precision(settings.precision, device) if device else "bf16"
+        rate = _measured_rate(shape.width, precision, device) if device else ASSUMED_FLOPS
+        embeddings = shape.vocabulary * shape.width
+        block_bytes = 16 if settings.train_backbone else 2 if precision == "bf16" else 4
+        memory = block_bytes * shape.block_weights + max(4, block_bytes) * embeddings
+        memory += 16 * 14 * shape.width**2  # P-tuning's encoder, with its gradient and moments
+        memory += 56 * shape.layers * shape.width * 512  # a small pass; more is used if it is free
+        row["hours"], row["memory_gb"] = operations(job) / rate / 3600, memory / 1e9
+        row["download_gb"] = 4 * (shape.block_weights + embeddings) / 1e9
+    return row | {"split": job.split and job.split.seed} | settings.to_json()
+
+
+@cache
+def _shape(model: str) -> Shape:
+    if model in _SHAPES:
+        return _SHAPES[model]
+    from coregate.engine.loading import inspect_model
+
+    config = inspect_model(model)[0].get_text_config()
+    return Shape(config.num_hidden_layers, config.hidden_size, config.vocab_size)
+
+
+@cache
+def _measured_rate(width: int, precision: str, device: Any) -> float:
+    """The operations a second in our training steps, on a few random GPT-2 blocks of this width."""
+    import torch
+    from transformers import AutoModelForCausalLM, GPT2Config
+
+    from coregate.engine import attention, heads, loading, network
+    from coregate.models.prompts import Softprompt
+    from coregate.models.sequence import Example
+
+    on_cpu = device.type == "cpu"
+    shape, rows = Shape(2 if on_cpu else 6, width, 256), 4 if on_cpu else 32
+    config = GPT2Config(
+        shape.vocabulary,
+        n_embd=width,
+        n_layer=shape.layers,
+        n_head=max(1, width // 64),
+        bos_token_id=0,
+        eos_token_id=0,
     )
+    with torch.device(device):
+        backbone = AutoModelForCausalLM.from_config(config, attn_implementation=attention.PACKED)
+    loading.prepare(backbone.requires_grad_(False).eval(), precision, trainable=False)
+    prompt = Softprompt.build(1, backbone, ()).to(device)
+    model = network.Network(
+        prompt, None, heads.CausalHead(backbone, [[0]], 0, 1), 0, precision, 10**6
+    )
+    batch = [Example([~0, *range(79)], ["soft"] + ["field"] * 79, 0, False)] * rows
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        model.backward(batch)  # which waits for the device, since it returns the loss
+        seconds.append(time.perf_counter() - start)
+    # The last block's MLP, two thirds of its weights, runs only at the answers.
+    return 4 * 80 * rows * (shape.block_weights - 8 * width**2) / min(seconds)

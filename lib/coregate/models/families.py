@@ -1,9 +1,14 @@
-"""What a model's config says about how it must be run."""
+"""What a model's config says about how it must be run, and which methods it can do."""
 
 from typing import Any
 
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from coregate.models.contexts import Turn
+from coregate.models.losses import routes
+from coregate.registry import lookup
+from coregate.utils.devices import seeded
 
 # These take the packed path, and tests/test_families.py holds each to plain transformers. Any other
 # model takes the plain path, since it may bypass the attention interface or scale its logits.
@@ -59,3 +64,41 @@ def position_count(config: Any) -> int:
 def embedding_width(backbone: Any) -> int:
     """D, the width of a word's embedding. In ALBERT, for one, the blocks are wider."""
     return backbone.get_input_embeddings().weight.shape[1]
+
+
+def check_method(settings: Any, config: Any) -> None:
+    """Refuse what this model cannot do, before any weights are loaded."""
+    kind, other = ("masked", "causal") if is_masked(config) else ("causal", "masked")
+    model = settings.model
+    if kind == "masked" and settings.sequence_size > 1:
+        raise ValueError(
+            f"CoRe (sequence_size={settings.sequence_size}) needs a causal model, and {model!r} is "
+            "a masked model: each example would see the answers after it. Use sequence_size=1, or "
+            "a model such as GPT-2."
+        )
+    if settings.prompt_trait("needs") == other:
+        raise ValueError(
+            f"prompt={settings.prompt!r} needs a {other} model, and {model!r} is a {kind} model. "
+            'Use another model, or prompt="p-tuning".'
+        )
+    if not is_packed(config) and (setting := _needing_the_packed_path(settings)):
+        raise ValueError(
+            f"{setting}={getattr(settings, setting)!r} needs the packed path, and {model!r} "
+            f"({config.model_type}) takes the plain one. Leave {setting} at its default, or take "
+            "one of the packed families in docs/python.md."
+        )
+    if settings.rotate_prefix and config.model_type not in ROTARY:
+        raise ValueError(
+            f"rotate_prefix=True needs rotary positions ({', '.join(ROTARY)}), and "
+            f"{model!r} is none of those. Use a model such as SmolLM2."
+        )
+
+
+def _needing_the_packed_path(settings: Any) -> str | None:
+    if settings.prompt_fills in ("prefix", "words"):
+        return "prompt"
+    if not all(r.earlier_examples for r in routes(settings.objective, settings.sequence_size)):
+        return "objective"
+    with seeded(0):
+        second = lookup("context", settings.context)(Turn(1, 0, len(settings.label_words), 0.0))
+    return None if second.is_ordinary_text else "context"

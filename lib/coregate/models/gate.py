@@ -9,13 +9,14 @@ defined there, so these are our readings.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from inspect import signature
 
 import torch
 from torch import Tensor, nn
 
 from coregate.registry import built_in, lookup
-from coregate.seeding import seeded, stream
+from coregate.utils.devices import seeded, stream
 
 KERNEL_WIDTHS = (3, 5, 7)
 PLACEHOLDER = " *"  # the token that the gate reads where a soft vector stands
@@ -25,15 +26,15 @@ class Gate(nn.Module):
     """Eq. 3: three parallel convolutions, the maximum over positions, a dense layer, a sigmoid.
 
     Without the CNN, the embeddings themselves are pooled. Without the dense layer, the three pooled
-    vectors are averaged. With `slots`, each of that many prompt vectors gets weights of its own.
+    vectors are averaged. With `rows`, each of that many prompt vectors gets weights of its own.
     With `standardize`, an example's pooled features are scaled to mean 0 and variance 1.
     """
 
     def __init__(
         self,
         width: int,
-        slots: int | None = None,
         *,
+        rows: int | None = None,
         cnn: bool = True,
         dense: bool = True,
         sigmoid: bool = True,
@@ -47,19 +48,19 @@ class Gate(nn.Module):
         self.norm = (
             nn.LayerNorm(features, elementwise_affine=False) if standardize else nn.Identity()
         )
-        self.shape = torch.Size((slots, width) if slots else (width,))
+        self.shape = torch.Size((rows, width) if rows else (width,))
         self.dense = nn.Linear(features, self.shape.numel()) if dense else None
         self.activation = nn.Sigmoid() if sigmoid else nn.Identity()
 
     def forward(self, examples: Sequence[Tensor]) -> Tensor:
         """B examples, each (T, D) at its own length, to their weights: (B, D) or (B, P, D)."""
         features = self._convolve(examples) if self.convolutions else examples
-        pooled = torch.stack([example.amax(0) for example in features]).float()  # (B, 3D)
+        pooled = self.norm(torch.stack([x.amax(0) for x in features]).float())  # (B, 3D)
         # Examples differ by a few thousandths around 0.5, which is bf16's step there.
         with torch.autocast(pooled.device.type, enabled=False):
             if self.dense is None:
                 return self.activation(pooled.unflatten(1, (len(KERNEL_WIDTHS), -1)).mean(1))
-            return self.activation(self.dense(self.norm(pooled)).unflatten(1, self.shape))
+            return self.activation(self.dense(pooled).unflatten(1, self.shape))
 
     def _convolve(self, examples: Sequence[Tensor]) -> Sequence[Tensor]:
         """One pass over all examples, with enough zeros between them that no window spans two."""
@@ -86,16 +87,15 @@ class ConstantGate(nn.Module):
 # With one seed, "frozen" is the gate that "trained" starts as.
 GATES: dict[str, Callable[..., nn.Module | None]] = {
     "none": lambda width: None,
-    "trained": lambda width: Gate(width),
-    "per-token": lambda width, slots: Gate(width, slots),
-    "standardized": lambda width: Gate(width, standardize=True),
+    "trained": Gate,
     "frozen": lambda width: Gate(width).requires_grad_(False),
     "constant": lambda width: ConstantGate(),
-    "no-cnn": lambda width: Gate(width, cnn=False),
-    "no-sigmoid": lambda width: Gate(width, sigmoid=False),
-    "no-dense": lambda width: Gate(width, dense=False),
+    "per-token": lambda width, slots: Gate(width, rows=slots),
+    "standardized": partial(Gate, standardize=True),
 }
-UNTRAINED_GATES = ("none", "frozen", "constant")
+for _part in ("cnn", "sigmoid", "dense"):
+    GATES[f"no-{_part}"] = partial(Gate, **{_part: False})
+    GATES[f"standardized-no-{_part}"] = partial(Gate, standardize=True, **{_part: False})
 for _name, _build in GATES.items():
     built_in("gate", _name)(_build)
 

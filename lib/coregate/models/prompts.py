@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 from coregate.models.families import embedding_width, is_masked
 from coregate.registry import built_in, lookup
-from coregate.seeding import seeded
+from coregate.utils.devices import seeded
 
 VOCABULARY_SAMPLE = 5000
 PREFIX_HIDDEN = 512
@@ -73,6 +73,7 @@ class PTuning(Prompt):
         return cls(slots, width, hidden=width if is_masked(backbone.config) else width // 2)
 
     def forward(self) -> Tensor:
+        self.lstm.train()  # it has no dropout, and in evaluation mode cuDNN refuses a backward pass
         # A second, shorter sequence keeps torch from giving the LSTM to oneDNN, which would reorder
         # its weights at every step.
         with torch.device("cpu"):  # where the sequences' lengths must be
@@ -148,24 +149,19 @@ class NoPrompt(Prompt):
         return self.vectors  # (0, D)
 
 
-def traits(method: str) -> type[Prompt]:
-    """The class that states a prompt's traits. A user's plain module has the base class's."""
-    found = lookup("prompt", method)
-    return found if isinstance(found, type) and issubclass(found, Prompt) else Prompt
-
-
 def build_prompt(
     method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
 ) -> nn.Module:
     """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
     found, width = lookup("prompt", method), embedding_width(backbone)
     with seeded(seed):
-        if found is traits(method):
+        if isinstance(found, type) and issubclass(found, Prompt):
             prompt = found.build(slots, backbone, copied)
         else:
             prompt = found(slots, width)
     prompt.to(backbone.device).eval()
-    if traits(method).fills == "slots" and (shape := tuple(prompt().shape)) != (slots, width):
+    fills_slots = getattr(found, "fills", "slots") == "slots"
+    if fills_slots and (shape := tuple(prompt().shape)) != (slots, width):
         raise ValueError(
             f"The prompt {method!r} must return one vector for each soft slot, {(slots, width)}, "
             f"not {shape}."

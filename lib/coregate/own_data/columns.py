@@ -1,19 +1,19 @@
 """Which columns hold the texts and which the labels, and the rows with those alone."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from coregate.data.rows import Row, Rows, as_rows
-from coregate.spelling import alike, fold, tidy
+from coregate.data.rows import Row, Rows, as_rows, single
+from coregate.tables.writing import MOST_LABELS
+from coregate.utils.checks import UNSPACED, alike, fold, tidy
 
-MOST_LABELS = 100
 _LABEL_NAMES = {"label", "labels", "class", "category", "target", "y", "gold_label"}
-_UNSPACED = "[\u0e00-\u0eff\u3040-\u9fff]"  # scripts that put no spaces between words
+_PARTS = {"train", "training", "dev", "val", "valid", "validation", "eval", "test", "testing"}
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _NEGATIVE = re.compile(r"(0|-1|n|false|neg|negative)$|(no|not|non)([\W_]|$)")
 
@@ -61,19 +61,21 @@ def labelled(
     listed = as_rows(rows, [*(text_columns or ()), *filter(None, [label_column])])
     if not listed:
         raise ValueError("The table has no rows.")
-    names = _column_names(listed)
-    cells = _cells(listed, names)
+    cells = _cells(listed)
+    for name, feature in (getattr(rows, "features", None) or {}).items():
+        if classes := getattr(feature, "names", None):  # a Dataset's ClassLabel, where -1 is none
+            cells[name] = [None if x is None or x < 0 else classes[x] for x in cells[name]]
     table = pd.DataFrame({name: list(map(_text, values)) for name, values in cells.items()})
 
-    _check_header(table, label_column)
-    texts = [_named(name, names, "text_columns") for name in text_columns or ()]
-    if label_column:
-        label = _named(label_column, names, "label_column")
-    else:
-        label = _find_label(table.drop(columns=texts))
-    if label in texts:
-        raise ValueError(f"The column {label!r} cannot be both a text and the label.")
-    texts = texts or _find_texts(table.drop(columns=label), table[label])
+    try:
+        texts, label = _columns(table, text_columns, label_column)
+    except ValueError as error:
+        if nested := [name for name in cells if isinstance(cells[name][0], Mapping)]:
+            raise ValueError(
+                f"The values in {nested} are nested, as a labelling tool exports them. Export the "
+                f"table as CSV, with a column for each text and one for the label. {error}"
+            ) from None
+        raise
     _check_single_values(cells, texts, label)
 
     notes: list[str] = []
@@ -90,12 +92,27 @@ def labelled(
     return Labelled(table, texts, label, notes)
 
 
-def _check_header(table: pd.DataFrame, label_column: str | None) -> None:
+def _columns(
+    table: pd.DataFrame, text_columns: Sequence[Any] | None, label_column: Any
+) -> tuple[list[str], str]:
+    _check_header(table, label_column)
+    texts = [_named(name, list(table), "text_columns") for name in text_columns or ()]
+    if label_column is None:
+        label = _find_label(table.drop(columns=texts))
+    else:
+        label = _named(label_column, list(table), "label_column")
+    if label in texts:
+        raise ValueError(f"The column {label!r} cannot be both a text and the label.")
+    return texts or _find_texts(table.drop(columns=label), table[label]), label
+
+
+def _check_header(table: pd.DataFrame, label_column: Any) -> None:
     """A first row that was taken for the header shows in its label, which other rows have too."""
-    if label_column and alike(label_column, list(table)):
+    if label_column is not None and alike(label_column, list(table)):
         return
     for name in table:
-        if (table[name] == name).any():
+        is_numbered = name == str(table.columns.get_loc(name)) and "0" in table  # as by pandas
+        if (table[name] == name).any() and not is_numbered:
             raise ValueError(
                 f"The table seems to have no header: {str(name)[:40]!r} heads one of its "
                 f"{table.shape[1]} columns and is also a value in it. Add a line of column names, "
@@ -114,30 +131,13 @@ def _check_single_values(cells: dict[str, list[Any]], texts: Sequence[str], labe
                 )
 
 
-def _column_names(rows: Sequence[Row]) -> list[str]:
-    """The first row's, and any that a later row adds which is no respelling of those."""
-    names = list(rows[0])
-    seen = set(map(fold, names))
+def _cells(rows: Sequence[Row]) -> dict[str, list[Any]]:
+    """Each column's values. A later row may spell its name in another case or with other spaces."""
+    names = {name: str(name) for name in rows[0]}
     for name in dict.fromkeys(name for row in rows for name in row):
-        if fold(name) not in seen:
-            names.append(name)
-            seen.add(fold(name))
-    return names
-
-
-def _cells(rows: Sequence[Row], names: Sequence[str]) -> dict[str, list[Any]]:
-    """Each column's values, under whichever spelling of its name a row has."""
-    spellings = defaultdict(list)
-    for name in dict.fromkeys(name for row in rows for name in row):
-        spellings[fold(name)].append(name)
-
-    def cell(row: Row, name: str, others: list[str]) -> Any:
-        if name in row:
-            return row[name]
-        return next((row[other] for other in alike(name, filter(row.__contains__, others))), None)
-
-    columns = {name: spellings[fold(name)] for name in names}
-    return {name: [cell(row, name, others) for row in rows] for name, others in columns.items()}
+        names.setdefault(name, next(iter(alike(name, names.values())), str(name)))
+    renamed = [{names[name]: single(value) for name, value in row.items()} for row in rows]
+    return {name: [row.get(name) for row in renamed] for name in names.values()}
 
 
 def _text(value: Any) -> str:
@@ -157,7 +157,7 @@ def _find_label(table: pd.DataFrame) -> str:
     def could_be(column: pd.Series) -> bool:
         filled = column[column != ""].map(fold)
         few = 2 <= filled.nunique() <= min(MOST_LABELS, len(filled) / 3)
-        return few and filled.str.len().mean() <= 40
+        return few and filled.str.len().mean() <= 40 and not set(filled) <= _PARTS
 
     found = [name for name in table if fold(name) in _LABEL_NAMES]
     found = [name for name in found if fold(name) == "label"] or found
@@ -177,12 +177,12 @@ def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
     found = [
         name
         for name in table
-        if mostly(name, rf"[^\W\d]{{2}}.{{0,200}}\s|{_UNSPACED}{{2}}")
+        if mostly(name, rf"[^\W\d]{{2}}.{{0,200}}\s|{UNSPACED}{{2}}")
         and not mostly(name, r"^.{0,30}\d:\d\d.{0,20}$")  # a date and time
         and table[name].groupby(labels).nunique().max() > 1  # not the label by another name
         and table[name].nunique() > min(len(table) / 20, MOST_LABELS)
     ]
-    sentences = [name for name in found if mostly(name, rf"\s\S{{1,99}}\s|{_UNSPACED}{{5}}")]
+    sentences = [name for name in found if mostly(name, rf"\s\S{{1,99}}\s|{UNSPACED}{{5}}")]
     if len(found) != 1 and not len(found) == len(sentences) == 2:
         cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
         raise ValueError(f"{cause} the texts. Name the columns with text_columns.")

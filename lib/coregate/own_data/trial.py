@@ -1,7 +1,6 @@
 """Contenders scored on the same rows: their table, the one that is chosen, and what can be said."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,12 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from coregate.classifier import PromptClassifier
-from coregate.metrics import classification_metrics
 from coregate.own_data.columns import Labelled
 from coregate.own_data.holdout import Fold
-from coregate.own_data.simple import SimpleClassifier
 from coregate.report.stats import Estimate, estimate, percentage
+from coregate.utils.metrics import classification_metrics
 
 MAJORITY = "majority class"
 _WIDE = 10  # points: a gain whose interval reaches this high has not been ruled out
@@ -30,15 +27,17 @@ class Trial:
         self.cross_validated = len(folds) > 1
         self.test = pd.concat([fold.test for fold in folds]).sort_index()
         self.truth = self.test[data.label_column]
+        self._folds = [self.test.index.isin(fold.test.index) for fold in folds]
         self.histories: dict[str, list[list[dict[str, Any]]]] = defaultdict(list)
         self._found: dict[str, dict[int, list[pd.DataFrame]]] = defaultdict(dict)
         self._dev: dict[str, dict[int, float]] = defaultdict(dict)
 
-    def add(
-        self, name: str, model: PromptClassifier | SimpleClassifier, fold: Fold, seed: int = 0
-    ) -> None:
+    def add(self, name: str, model: Any, fold: Fold, seed: int = 0) -> None:
         """Score a model that has learned from `fold.train` alone."""
         found = model.predict_proba(fold.test).reindex(columns=self.data.labels, fill_value=0)
+        if name == MAJORITY:  # the same for every fold, whose own majority is the others' minority
+            commonest = self.data.rows[self.data.label_column].mode()[0]
+            found[:] = [[float(label == commonest) for label in self.data.labels]] * len(found)
         self._found[name].setdefault(seed, []).append(found)
         if fold.dev is not None:
             right = model.predict(fold.dev) == fold.dev[self.data.label_column]
@@ -46,14 +45,26 @@ class Trial:
         if history := getattr(model, "history", None):
             self.histories[name].append(history)
 
-    def best(self, among: Sequence[str] | None = None) -> str:
+    def best(self, among: Sequence[str] | None = None, rows: Any = slice(None)) -> str:
         """The most accurate on the dev rows, or else across the folds. A tie goes to the first."""
 
         def merit(name: str) -> float:
-            by_seed = list(self._dev[name].values()) or self._right(name)
+            by_seed = list(self._dev[name].values()) or self._right(name)[:, rows]
             return round(float(np.mean(by_seed)), 6)
 
         return max(among or self._found, key=merit)
+
+    def honest_accuracy(self) -> Estimate:
+        """The accuracy to expect of `best()`, from rows that had no part in choosing it.
+
+        Under cross-validation, each fold is scored by the contender that wins on the other folds.
+        """
+        right = np.zeros((1, len(self.test)))
+        for in_fold in self._folds:
+            name = self.best(rows=~in_fold)
+            seed = list(self._found[name]).index(self.best_seed(name))
+            right[0, in_fold] = self._right(name)[seed, in_fold]
+        return _accuracy(right)
 
     def best_seed(self, name: str) -> int:
         """The seed that did best on the dev rows or, without any, the first."""
@@ -65,13 +76,8 @@ class Trial:
         return pd.concat(found).sort_index()
 
     def accuracy(self, name: str) -> Estimate:
-        """With one seed, the interval is Wilson's, and covers the rows alone."""
-        right = self._right(name)
-        if len(right) > 1:
-            return percentage(right)
-        counted = stats.binomtest(np.count_nonzero(right), right.size)
-        low, high = counted.proportion_ci(method="wilson")
-        return replace(percentage(right), low=100 * low, high=100 * high)
+        """One contender's accuracy. The highest of several is a little optimistic."""
+        return _accuracy(self._right(name))
 
     def gain(self, name: str, over: str) -> Estimate:
         """One contender's accuracy minus another's, paired by row and by seed."""
@@ -92,23 +98,25 @@ class Trial:
         """One row for each contender, in percent. Two labels also get `f1` and `auc`."""
         return pd.DataFrame([self._row(name) for name in self._found], dtype=object)
 
-    def findings(self, name: str) -> list[str]:
-        """How good one contender is, in lines of Markdown."""
-        rows = f"{len(self.test):,} {'cross-validated' if self.cross_validated else 'test'} rows"
+    def findings(self, chosen: str | None = None) -> list[str]:
+        """Which contender to use and how good it is, in lines of Markdown.
+
+        `chosen` is one that was named beforehand, to be described whether or not it won.
+        """
+        name, chance = chosen or self.best(), self.accuracy(MAJORITY).mean
+        ours = self.accuracy(chosen) if chosen else self.honest_accuracy()
         lines = [
-            f"- **{name[0].upper()}{name[1:]}** gets {self.accuracy(name):.1f}% of the {rows} right"
-            + f", where the majority class gets {self.accuracy(MAJORITY).mean:.1f}%."
-            * (name != MAJORITY)
-            + "." * (name == MAJORITY)
+            f"- **{'Kept' if chosen else 'Recommended'}: {name}.** Expect it to get "
+            f"**{ours:.1f}%** of new rows right, where always giving the commonest label gets "
+            f"{chance:.1f}%. That score is from {len(self.test):,} rows that neither trained nor "
+            "chose the model that labelled them."
         ]
-        others = [other for other in self._found if other != MAJORITY]
-        above = self.gain(self.best(others) if name == MAJORITY else name, MAJORITY)
-        if above.low <= 0 and above.high >= _WIDE:
+        if ours.low <= chance and ours.high >= chance + _WIDE:
             lines.append(
-                "- **There are too few rows to tell** whether it does better than always giving "
-                "the commonest label. Label more rows."
+                "- **There are too few rows to tell** whether it does better than the commonest "
+                "label. Label more rows."
             )
-        elif above.low <= 0:
+        elif ours.low <= chance:
             lines.append(
                 "- **It does no better than the commonest label.** Try more steps, other label "
                 "words, or a larger `model`."
@@ -131,9 +139,8 @@ class Trial:
             predicted = found.idxmax(axis="columns").map(labels.index).to_numpy()
             metrics = classification_metrics(predicted, truth, len(labels))
             by_seed.append({key: metrics[key] for key in ("macro_f1", "f1") if key in metrics})
-            if len(labels) == 2:  # folds differ in their majority's share, which is no ranking
-                ranking = found[labels[1]] * (name != MAJORITY)
-                by_seed[-1]["auc"] = 100 * roc_auc_score(truth, ranking)
+            if len(labels) == 2:
+                by_seed[-1]["auc"] = 100 * roc_auc_score(truth, found[labels[1]])
             by_seed[-1]["collapsed"] = len(set(predicted)) == 1
         scores = pd.DataFrame(by_seed)
         row = {"arm": name, "test_accuracy": self.accuracy(name)}
@@ -142,8 +149,10 @@ class Trial:
         return row | {"dev_accuracy": dev, "collapsed": int(scores["collapsed"].sum())}
 
 
-def seconds_per_step(model: PromptClassifier, rows: pd.DataFrame) -> float:
-    """Train a spare classifier of a few steps, and time all but its first."""
-    ends: list[float] = []
-    model.fit(rows, on_step=lambda _: ends.append(time.perf_counter()))
-    return float(np.diff(ends).mean())
+def _accuracy(right: np.ndarray) -> Estimate:
+    """With one seed, the interval is Wilson's, and covers the rows alone."""
+    if len(right) > 1:
+        return percentage(right)
+    counted = stats.binomtest(np.count_nonzero(right), right.size)
+    low, high = counted.proportion_ci(method="wilson")
+    return replace(percentage(right), low=100 * low, high=100 * high)

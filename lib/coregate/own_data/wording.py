@@ -1,7 +1,9 @@
-"""The plain words in which a masked model is best asked about someone's labels."""
+"""A template and label words for someone's columns and labels."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +11,71 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from coregate.classifier import PromptClassifier
-from coregate.data.template import placeholder_for
 from coregate.data.tokens import PieceTokenizer
-from coregate.models.backbone import inspect_model
+from coregate.engine.loading import inspect_model
 from coregate.models.families import is_masked
+from coregate.models.template import placeholder_for
 from coregate.own_data.columns import Labelled
-from coregate.own_data.proposal import propose_label_words, propose_template
+from coregate.registry import lookup
+from coregate.utils.checks import fold, words_of
+
+_NO_YES = [("0", "1"), ("-1", "1"), ("false", "true"), ("n", "y")]
+
+
+def propose_template(columns: Sequence[str], model: str, prompt: str = "p-tuning") -> str:
+    """CoRe's layout for a causal model, and IGATE's for a masked one. A prompt that fills no soft
+    slots gets a few plain words in their place."""
+    columns = list(map(str, columns))
+    if braced := [column for column in columns if re.search("[{}]", column)]:
+        raise ValueError(f"A template cannot name the column {braced[0]!r}; remove its braces.")
+    first, *others = (f" {placeholder_for(column)}" for column in columns)
+    has_slots = getattr(lookup("prompt", prompt), "fills", "slots") == "slots"
+    config, _ = inspect_model(model)
+    if not is_masked(config):
+        if not has_slots:
+            return "\n".join([first, *others, "Answer:{answer}"])
+        return "".join(f"{{soft}}{field}" for field in (first, *others)) + "{soft}{answer}"
+    slots = "{soft}" * 3 * has_slots
+    if others:
+        return first + " ?{answer}" + (slots or " ,") + "{sep}".join(others)
+    return first + (slots or " It was") + "{answer} ."
+
+
+def propose_label_words(labels: Sequence[str], model: str) -> dict[str, str]:
+    """For each label, a word of one token: from its own name where it can, or else a letter.
+
+    One token each lets any model score them, and gives no label a head start.
+    """
+    _, tokenizer = inspect_model(model)
+    pieces = PieceTokenizer(tokenizer)
+    words: dict[str, str] = {}
+    taken = {tokenizer.unk_token_id}
+
+    def give(label: str, candidates: Iterator[str]) -> None:
+        for word in candidates:
+            tokens = pieces.word(word)
+            if len(tokens) == 1 and tokens[0] not in taken:
+                words[label] = word
+                taken.add(tokens[0])
+                return
+
+    if tuple(sorted(map(fold, labels))) in _NO_YES:
+        for label, word in zip(sorted(labels, key=fold), ("no", "yes"), strict=True):
+            give(label, iter([word, word.capitalize()]))
+        if len(words) == 2:
+            return {label: words[label] for label in labels}
+        words, taken = {}, {tokenizer.unk_token_id}
+    for label in sorted(labels, key=len):  # "entailment" chooses before "not_entailment"
+        name = [label, *words_of(label.replace("_", " "))]
+        give(label, (spelling for word in name for spelling in (word.lower(), word)))
+    spare = iter([*ascii_uppercase, *map(str, range(200)), *ascii_lowercase])
+    for label in labels:
+        if label not in words:
+            give(label, spare)
+    if len(words) < len(labels):
+        raise ValueError(f"{model!r} has too few words of one token to propose; give label_words.")
+    return {label: words[label] for label in labels}
+
 
 _MOST_ROWS = 300  # more would seldom change the choice
 
@@ -45,12 +106,11 @@ class Wordings:
         pieces = PieceTokenizer(tokenizer)
 
         def tokens(word: str) -> tuple[int, ...]:
-            return tuple(pieces.after("text", [f" {word}"])[0])
+            return tuple(pieces.word(word))
 
         def usable(words: dict[str, str]) -> bool:
-            found = set(map(tokens, words.values()))
-            whole = all(len(ids) == 1 and ids[0] != tokenizer.unk_token_id for ids in found)
-            return whole and len(found) == len(words)
+            distinct = len(set(map(tokens, words.values()))) == len(words)
+            return distinct and all(map(pieces.is_one_token, words.values()))
 
         templates = [template or propose_template(data.text_columns, model, "none")]
         if not template and is_masked(config) and len(data.text_columns) == 1:

@@ -7,16 +7,18 @@ of a cell's arms, most often one arm minus the baseline.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coregate.report.metrics import Metric, by_row
+from coregate.data.catalog import base_name, task_title
+from coregate.report.metrics import METRIC_NAMES, by_row
 from coregate.report.stats import Estimate, contrast, gain, score, unit_of
-from coregate.report.tables import readable, summary, varying_settings
-from coregate.report.verdicts import MARGIN, learned, rule_scores, verdict
-from coregate.runs import Record
+from coregate.report.tables import PROMPT_NAMES, readable, summary, varying_settings
+from coregate.report.verdicts import MARGIN, Claim, as_text, learned, rule_scores, verdict
+from coregate.runs.record import Record
 
 Weights = Mapping[str, float]
 
@@ -35,14 +37,128 @@ class Comparison:
     @property
     def table(self) -> pd.DataFrame:
         """All of it as one table, for a file. An arm's own effect stands in that arm's row."""
-        arms, effects = self.arms.drop(columns="records"), self.effects.drop(columns="paper_note")
+        arms = self.arms.drop(columns="records")
+        effects = self.effects.drop(columns=["paper_note", "terms", "learned", "as_published"])
         if "arm" not in effects:
             return pd.concat([arms, effects], ignore_index=True)
         return arms.merge(effects.drop(columns="effect"), how="left", on=[*self.by, "arm"])
 
+    def paper_table(self) -> pd.DataFrame:
+        """Mean scores as the papers print them: a row for each arm, a column for each task."""
+        means = self.arms.assign(
+            score=[ours.mean for ours in self.arms[self.metric]],
+            task=self.arms["task"].map(task_title),
+            setting=[
+                describe(arm, [k for k in self.by if k != "task"])
+                for _, arm in self.arms.iterrows()
+            ],
+        )
+        rows = ["setting", "arm"] if means["setting"].nunique() > 1 else ["arm"]
+        return means.pivot_table("score", rows, "task", sort=False)
+
+    def claims(
+        self,
+        question: str,
+        effect: str,
+        *,
+        metric: str | None = None,
+        margin: float = MARGIN,
+        primary: Mapping[str, int] | None = None,
+        pool: str | None = None,
+        **where: Any,
+    ) -> list[Claim]:
+        """`question`, answered by one of the effects in each cell that was learned.
+
+        Args:
+            question: One that the paper answers with yes.
+            effect: The name of the effect that is then above zero.
+            metric: What to judge by, if not the comparison's own.
+            margin: The size below which the effect counts as none.
+            primary: The claim's number in the study, under the end of its cell's description.
+            pool: A column of `by`, over whose cells the effect is averaged.
+            where: The values that a cell must have.
+        """
+        metric, keys = metric or self.metric, [key for key in self.by if key != pool]
+        effects = self.effects[(self.effects["effect"] == effect) & self.effects["learned"]]
+        for key, value in where.items():
+            effects = effects[effects[key] == value]
+        claims = []
+        for _, cells in effects.groupby(keys, sort=False):
+            first = cells.iloc[0]
+            if pool and len(cells) < 2:
+                continue
+            terms = [(w / len(cells), runs) for own in cells["terms"] for w, runs in own]
+            theirs, notes = cells["paper_gain"].mean(), []
+            if metric == "log_loss":  # where less is better, and the papers print nothing
+                terms, theirs = [(-weight, runs) for weight, runs in terms], math.nan
+            ours = _effect(terms, metric)
+            if metric != self.metric:
+                notes.append(f"of {METRIC_NAMES[self.metric]}")
+            if first["paper_note"]:
+                notes.append("on average over its own tasks")
+            how = {"as_published": first["as_published"], "unit": self.unit, "margin": margin}
+            said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
+            place = describe(first, keys, terms[0][1][0])
+            number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
+            measure = (
+                "nats of log-loss saved"
+                if metric == "log_loss"
+                else f"points of {METRIC_NAMES[metric]}"
+            )
+            about = measure, self.unit, margin, theirs, " ".join(notes), number
+            claims.append(Claim(question, place, ours, said, *about))
+        return claims
+
+    def disagreements(self, arm: str, other: str) -> pd.DataFrame:
+        """The test rows on which two arms predict differently, the most often first.
+
+        Each has its number, its label, and the share of the seeds under which the arms differ and
+        under which each is right.
+        """
+        tables = []
+        for cell, group in self.arms.groupby(self.by, sort=False):
+            by_arm = dict(zip(group["arm"], group["records"], strict=True))
+            if arm in by_arm and other in by_arm:
+                theirs = {(r.split, r.settings.seed): r.predictions for r in by_arm[other]}
+                pairs = [
+                    (r.predictions, theirs[key])
+                    for r in by_arm[arm]
+                    if (key := (r.split, r.settings.seed)) in theirs
+                ]
+                a, b = np.array(pairs).transpose(1, 0, 2)  # each (seeds, rows)
+                labels = np.array(by_arm[arm][0].labels)
+                rows = {"row": range(len(labels)), "label": labels, "differ": (a != b).mean(0)}
+                rows |= {arm: (a == labels).mean(0), other: (b == labels).mean(0)}
+                tables.append(pd.DataFrame(dict(zip(self.by, cell, strict=True)) | rows))
+        if not tables:
+            raise ValueError(
+                f"No cell has both {arm!r} and {other!r}, among {set(self.arms['arm'])}."
+            )
+        table = pd.concat(tables, ignore_index=True).query("differ > 0")
+        return table.sort_values("differ", ascending=False, kind="stable", ignore_index=True)
+
+    def caveats(self) -> list[str]:
+        """Lines of Markdown on the cells that were not learned, and on the runs that collapsed."""
+        lines, unlearned = [], self.arms[~self.arms["learned"].astype(bool)]
+        if len(unlearned):
+            anywhere = self.arms.groupby("task")["learned"].any()
+            places = (
+                describe(arm, self.by if anywhere[arm["task"]] else ["task"])
+                for _, arm in unlearned.iterrows()
+            )
+            lines.append(
+                f"- **No verdict on {as_text('; '.join(dict.fromkeys(places)))}.** There the "
+                "baseline does not clearly beat the best rule that uses no language model."
+            )
+        if collapsed := self.runs["collapsed"].sum():
+            lines.append(
+                f"- {collapsed} of the {len(self.runs)} runs gave one class for every row."
+            )
+        return lines
+
     def scores(self) -> pd.DataFrame:
         """For display: each arm's scores, and the paper's where it prints one."""
-        columns = [*dict.fromkeys([self.metric, "paper", "accuracy"]), "auc", "log_loss"]
+        columns = list(dict.fromkeys([self.metric, "paper", "accuracy", "auc", "log_loss"]))
         shown = self._indexed(self.arms, "arm")[[*columns, f"{self.unit}s", "collapsed"]]
         return readable(shown.dropna(axis="columns", how="all"))
 
@@ -55,7 +171,10 @@ class Comparison:
 
     def baselines(self) -> pd.DataFrame:
         """For display: what each arm trained, beside the scores of the simple rules."""
-        rules = pd.DataFrame(rule_scores(arm, self.metric) for arm in self.arms["records"])
+        rules = pd.DataFrame(
+            rule_scores(arm, "f1" if self.metric == "f1" else "accuracy")
+            for arm in self.arms["records"]
+        )
         what = self.arms[[*self.by, "arm", "backbone"]].assign(
             trained_parameters=self.arms["trained_parameters"].map("{:,.0f}".format, "ignore")
         )
@@ -94,7 +213,6 @@ def compare(
     printed: pd.DataFrame | None = None,
     metric: str = "accuracy",
     margin: float = MARGIN,
-    keep: Sequence[str] = (),
 ) -> Comparison:
     """Compare the arms within each cell, paired by seed and by test row.
 
@@ -108,50 +226,74 @@ def compare(
         effects: In place of either, named weights for arms.
         printed: The paper's scores: columns "arm" and "value", and any of `runs`' to match on. On a
             task that it does not print, an effect is set beside its mean over those that it does.
-        metric: What the verdicts are about, "accuracy" or "f1". AUC and log-loss are shown too.
+        metric: What the verdicts are about, "accuracy", "f1" or "auc". The others are shown too.
         margin: The size below which an effect counts as none.
-        keep: Further columns of `runs` for the table, which are the same throughout an arm.
     """
     by, runs = list(by), _one_configuration_each(runs, by)
     unit = "split" if "split" in runs else "seed"
     arms = summary(runs, [*by, "arm"]).drop(columns="seeds")
     firsts = runs.drop_duplicates([*by, "arm"]).to_dict("records")
-    for column in keep:
-        arms[column] = [first[column] for first in firsts]
     arms[f"{unit}s"] = [len(set(map(unit_of, records))) for records in arms["records"]]
     if unit == "split":  # each may have several repeats
         arms["runs"] = arms["records"].map(len)
-    for name in (metric, "auc", "log_loss"):
+    for name in dict.fromkeys([metric, "auc", "log_loss"]):
         arms[name] = [score(records, name) for records in arms["records"]]
-    best = [next(iter(rule_scores(records, metric).items())) for records in arms["records"]]
+    best = [
+        next(iter(rule_scores(records, "f1" if metric == "f1" else "accuracy").items()))
+        for records in arms["records"]
+    ]
     arms[["best_rule", "best_rule_score"]] = pd.DataFrame(best)
     arms["backbone"] = ["trained" if first["train_backbone"] else "frozen" for first in firsts]
     arms["trained_parameters"] = [first.get("trained_parameters", math.nan) for first in firsts]
     arms["paper"] = [_printed_effect(printed, f, {f["arm"]: 1}, False) for f in firsts]
 
-    found = []
+    rows = []
     for cell, group in arms.groupby(by, sort=False):
         records = dict(zip(group["arm"], group["records"], strict=True))
-        is_learned = learned(records.get(baseline, group["records"].iloc[0]), metric)
+        # Always answering yes can have a high F1, and a constant answer has no AUC to beat.
+        judged_by = "accuracy" if metric == "accuracy" else "balanced_accuracy"
+        is_learned = learned(records.get(baseline, group["records"].iloc[0]), judged_by)
         arms.loc[group.index, "learned"] = is_learned
         first = firsts[group.index[0]]
         for name, weights, arm in _effects_of(list(records), baseline, favoured, effects):
             on_task = _printed_effect(printed, first, weights, over_tasks=False)
             claimed = _printed_effect(printed, first, weights, over_tasks=math.isnan(on_task))
-            ours = _effect(records, weights, metric)
-            how: dict[str, Any] = {"unit": unit, "margin": margin, "learned": is_learned}
+            terms = [(weight, records[own]) for own, weight in weights.items()]
+            ours = _effect(terms, metric)
+            how = {"learned": is_learned}
             how["as_published"] = first.get("as_published", False) and not math.isnan(on_task)
             others = [other for other in ("accuracy", "auc", "log_loss") if other != metric]
-            found.append(
+            rows.append(
                 dict(zip(by, cell, strict=True))
                 | ({"arm": arm} if arm else {})
                 | {"effect": name, "gain": ours, "paper_gain": claimed}
-                | {"paper_note": "mean over its own tasks" * math.isnan(on_task)}
-                | {"verdict": verdict(ours, claimed, **how)}
-                | {f"{other}_gain": _effect(records, weights, other) for other in others}
+                | {"verdict": verdict(ours, claimed, unit=unit, margin=margin, **how)}
+                | {f"{other}_gain": _effect(terms, other) for other in others}
+                | {"paper_note": math.isnan(on_task), "terms": terms, **how}
             )
-    columns = None if found else [*by, "effect", "gain", "paper_gain", "paper_note", "verdict"]
-    return Comparison(runs, arms, pd.DataFrame(found, columns=columns), by, metric, unit)
+    empty = [*by, "effect", "gain", "paper_gain", "verdict", "paper_note", "terms", "learned"]
+    table = pd.DataFrame(rows, columns=None if rows else [*empty, "as_published"])
+    return Comparison(runs, arms, table.astype({"learned": bool}), by, metric, unit)
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """A Markdown list: each effect with its verdict, and then the cells that were not learned."""
+    lines = [
+        f"- {claim}"
+        for effect in comparison.effects["effect"].unique()
+        for claim in comparison.claims(f"{effect}: is it above zero?", effect)
+    ]
+    return lines + comparison.caveats()
+
+
+def describe(cell: Any, keys: Sequence[str], run: Record | None = None) -> str:
+    """A cell in words, such as "gpt2 on SST-2, P-tuning". `run` is one of its runs."""
+    model = run.settings.model if run else cell["model"] if "model" in keys else ""
+    task = task_title(cell["task"]) if "task" in keys else ""
+    rest = [
+        PROMPT_NAMES.get(cell[key], str(cell[key])) for key in keys if key not in ("model", "task")
+    ]
+    return ", ".join(filter(None, [" on ".join(filter(None, [PurePath(model).name, task])), *rest]))
 
 
 def _one_configuration_each(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -184,15 +326,15 @@ def _effects_of(
     return [effect for effect in found if effect[1].keys() <= set(arms)]
 
 
-def _effect(records: Mapping[str, Sequence[Record]], weights: Weights, metric: Metric) -> Estimate:
-    """An effect on the seeds that all of its arms have."""
-    shared = set.intersection(*(set(map(unit_of, records[arm])) for arm in weights))
+def _effect(terms: Sequence[tuple[float, Sequence[Record]]], metric: str) -> Estimate:
+    """A weighted sum of arms, on the seeds that all of them have."""
+    shared = set.intersection(*(set(map(unit_of, runs)) for _, runs in terms))
     if not shared:
-        raise ValueError(f"The arms {list(weights)} have no seed in common to be compared on.")
-    paired = [[run for run in records[arm] if unit_of(run) in shared] for arm in weights]
-    if list(weights.values()) == [1, -1]:
-        return gain(paired[0], paired[1], metric)
-    return contrast(zip(weights.values(), paired, [metric] * len(paired), strict=True))
+        raise ValueError("The arms of an effect have no seed in common to be compared on.")
+    paired = [(w, [run for run in runs if unit_of(run) in shared], metric) for w, runs in terms]
+    if [weight for weight, _ in terms] == [1, -1]:
+        return gain(paired[0][1], paired[1][1], metric)
+    return contrast(paired)
 
 
 def _printed_effect(
@@ -203,7 +345,7 @@ def _printed_effect(
         return math.nan
     where = {key: run[key] for key in printed.columns.drop(["arm", "value", "task"])}
     if not over_tasks:
-        where["task"] = run["task"].partition("@")[0]
+        where["task"] = base_name(run["task"])
     rows = printed[(printed[list(where)] == pd.Series(where, dtype=object)).all(axis="columns")]
     by_task = rows.pivot(index="task", columns="arm", values="value").reindex(columns=list(weights))
     return float((by_task * pd.Series(weights)).sum(axis="columns", skipna=False).mean())

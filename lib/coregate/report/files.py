@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from coregate.export.tables import spreadsheet_safe
 from coregate.report.stats import Estimate
+from coregate.tables.writing import spreadsheet_safe
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -25,13 +25,17 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "×": r"$\times$",
     "±": r"$\pm$",
     "†": r"\dag{}",
+    "°": r"$^\circ$",
 }
 
 
-def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
+def save_figure(
+    figure: Figure, table: pd.DataFrame, stem: Path, for_print: pd.DataFrame | None = None
+) -> None:
     """Write `stem` as PDF, PNG, CSV and a LaTeX table, the same bytes on every run.
 
     In the CSV, a column of estimates becomes its mean, `_low`, `_high` and `_by_seed`.
+    The LaTeX holds `for_print`, if that is given.
     """
     columns: dict[str, dict[Any, Any]] = {}
     for name, values in table.items():
@@ -48,7 +52,9 @@ def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     numbers = spreadsheet_safe(pd.DataFrame(columns, table.index).round(4))
     numbers.to_csv(f"{stem}.csv", index=False)
-    Path(f"{stem}.tex").write_text(to_latex(table), encoding="utf-8")
+    Path(f"{stem}.tex").write_text(
+        to_latex(table if for_print is None else for_print), encoding="utf-8"
+    )
     figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
     with mpl.rc_context({"pdf.fonttype": 42}):  # TrueType; publishers refuse Type 3
         figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
@@ -56,6 +62,8 @@ def save_figure(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
 
 def to_latex(table: pd.DataFrame) -> str:
     """A `tabular` for the booktabs package. Every text is escaped, and gaps are blank."""
+    if any(table.index.names):  # such as the arms' names
+        table = table.reset_index()
 
     def is_number(value: object) -> bool:
         return isinstance(value, Estimate | float | int | np.number)
@@ -65,7 +73,9 @@ def to_latex(table: pd.DataFrame) -> str:
             return ""
         if isinstance(value, Estimate | float):
             size = abs(value.mean if isinstance(value, Estimate) else value)
-            value = format(value, ".2f" if size >= 0.1 or size < 1e-9 else ".4f").replace("-", "−")
+            value = format(
+                value, ".1f" if size >= 10 else ".2f" if size >= 0.1 or size < 1e-9 else ".4f"
+            ).replace("-", "−")
         return re.sub(r"\s+", " ", str(value)).translate(str.maketrans(_LATEX))
 
     def line(values: Any) -> str:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from scipy import special, stats
 
-from coregate.checks import one_of
-from coregate.runs import Record
+from coregate.runs.record import Record
+from coregate.utils.checks import one_of
 
-METRICS = ("accuracy", "f1", "auc", "log_loss")
+METRICS = ("accuracy", "balanced_accuracy", "f1", "auc", "log_loss")
 METRIC_NAMES = {"accuracy": "accuracy", "f1": "F1", "auc": "AUC", "log_loss": "log-loss"}
-OSGR_READINGS = ("ratio of sums", "mean of ratios")
+_OSGR_READINGS = ("ratio of sums", "mean of ratios")
 
 # One of METRICS, or a function that gives a run's points on each test row.
 Metric = str | Callable[[Record], np.ndarray]
@@ -28,6 +28,9 @@ def by_row(run: Record, metric: Metric) -> np.ndarray:
     match one_of("metric", metric, METRICS):
         case "accuracy":
             return 100.0 * (predicted == true)
+        case "balanced_accuracy":  # the mean over the classes of each one's accuracy
+            counts = np.bincount(true)
+            return 100.0 * (predicted == true) * len(true) / counts[true] / np.count_nonzero(counts)
         case "f1":
             if "f1" not in run.metrics:
                 raise ValueError(f"F1 needs two classes, and {run.data['name']} has more.")
@@ -70,7 +73,7 @@ def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
 def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:
     """The one-step generalization ratio of a run's `probes["osgr"]`, by either of two readings."""
     validation, batch = np.array(drops["validation_drops"]), np.array(drops["batch_drops"])
-    if one_of("reading", reading, OSGR_READINGS) == "ratio of sums":
+    if one_of("reading", reading, _OSGR_READINGS) == "ratio of sums":
         return float(validation.sum() / batch.sum())
     return float((validation / batch).mean())
 

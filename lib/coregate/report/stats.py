@@ -18,12 +18,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import stats
 
 from coregate.report.metrics import Metric, by_row
-from coregate.runs import Record
+from coregate.runs.record import Record
 
-POWER = 0.8
 FEW_ROWS = 10  # with fewer right or fewer wrong answers, a score is far from normally distributed
 
 
@@ -85,11 +84,6 @@ def score(runs: Iterable[Record], metric: str) -> Estimate:
     return estimate(points).within(0, math.inf) if metric == "log_loss" else percentage(points)
 
 
-def accuracy(runs: Iterable[Record]) -> Estimate:
-    """The accuracy of one configuration over its seeds."""
-    return score(runs, "accuracy")
-
-
 def gain(
     runs: Iterable[Record], baseline: Iterable[Record], metric: Metric = "accuracy"
 ) -> Estimate:
@@ -122,15 +116,6 @@ def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimat
     for same_task in by_name.values():
         check_same_data(same_task)
     return _sum_over_tasks(list(by_task.values()))
-
-
-def detectable(effect: Estimate) -> float:
-    """The smallest true effect that an interval like this would support four times in five."""
-    if (freedom := len(effect.by_seed) - 1) < 1 or effect.low == effect.high:
-        return math.nan
-    critical = stats.t.ppf(0.975, freedom)
-    errors = optimize.brentq(lambda x: stats.nct.sf(critical, freedom, x) - POWER, 0, 2 * critical)
-    return float(errors * (effect.high - effect.mean) / critical)
 
 
 def over_seeds(values: Iterable[float]) -> Estimate:

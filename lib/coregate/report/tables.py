@@ -1,20 +1,24 @@
-"""Records as DataFrames."""
+"""Records as DataFrames, and the papers' printed tables likewise."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from pathlib import PurePath
+from itertools import pairwise
+from pathlib import Path, PurePath
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coregate.checks import one_of
-from coregate.data.tasks import task_title
-from coregate.report.stats import Estimate, accuracy, check_same_data, contrast
-from coregate.runs import Record, digest
+from coregate.data.catalog import task_title
+from coregate.report.stats import Estimate, check_same_data, gain, over_seeds, score
+from coregate.runs.jobs import digest
+from coregate.runs.record import Record
 from coregate.settings import Settings
+from coregate.utils.checks import one_of
 
+PROMPT_NAMES = {"p-tuning": "P-tuning", "softprompt": "Softprompt", "prefix": "Prefix"}
+_PAPERS = Path(__file__).parent / "papers"
 # For each arm, by its name: the settings that make a run one of that arm.
 Arms = Mapping[str, Mapping[str, Any]]
 
@@ -75,22 +79,43 @@ def summary(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
             majority=("majority", "first"),
             collapsed=("collapsed", "sum"),
         )
-        .assign(accuracy=lambda groups: groups["records"].map(accuracy))
+        .assign(accuracy=lambda groups: groups["records"].map(lambda x: score(x, "accuracy")))
         .reset_index()
     )
 
 
-def effects(
-    arms: pd.DataFrame, weights: Mapping[str, Mapping[str, float]], by: Sequence[str]
+def rescored(
+    runs: pd.DataFrame, arm: str, name: str, how: Callable[[Record], Record]
 ) -> pd.DataFrame:
-    """For each group of a `summary`, each named weighted sum of the accuracies in column "arm"."""
-    found = []
-    for cell, group in arms.groupby(list(by), sort=False):
-        records = dict(zip(group["arm"], group["records"], strict=True))
-        for name, terms in weights.items():
-            gain = contrast((weight, records[arm], "accuracy") for arm, weight in terms.items())
-            found.append((*cell, name, gain))
-    return pd.DataFrame(found, columns=[*by, "effect", "gain"])
+    """`runs` with one more arm, `name`: the runs of `arm` as `how` scores them.
+
+    `how` is such as `Record.early_stopped` or `Record.with_another_gate`.
+    """
+    added = runs[runs["arm"] == arm].assign(arm=name)
+    added["record"] = [how(record) for record in added["record"]]
+    return pd.concat([runs, added], ignore_index=True)
+
+
+def curves(runs: pd.DataFrame, by: Sequence[str], baseline: str) -> pd.DataFrame:
+    """For each cell, arm and step of the runs' held-out curves, the scores with their intervals.
+
+    `auc_gain` is the paired difference from `baseline`, and `training_loss` the mean since the last
+    point.
+    """
+    rows = []
+    for cell, in_cell in runs.groupby(list(by), sort=False):
+        arms = {name: list(arm["record"]) for name, arm in in_cell.groupby("arm", sort=False)}
+        for name, records in arms.items():
+            for before, step in pairwise([0, *records[0].curve_steps]):
+                then = [record.at(step) for record in records]
+                losses = ([x["loss"] for x in record.history[before:step]] for record in records)
+                row = dict(zip(by, cell, strict=True)) | {"arm": name, "step": step}
+                row["training_loss"] = over_seeds(map(fmean, losses))
+                row |= {metric: score(then, metric) for metric in ("log_loss", "auc", "accuracy")}
+                if name != baseline:
+                    row["auc_gain"] = gain(then, [run.at(step) for run in arms[baseline]], "auc")
+                rows.append(row)
+    return pd.DataFrame(rows)
 
 
 def best_on_dev(records: Iterable[Record]) -> list[Record]:
@@ -110,19 +135,55 @@ def best_on_dev(records: Iterable[Record]) -> list[Record]:
     return [record for split in tried.values() for record in max(split.values(), key=dev_score)]
 
 
-def changed_by(records: Iterable[Record], control: str) -> float:
-    """The predictions, in an average gated run, that change under a control of `probes["gate"]`.
+def gate_swaps(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """For each group of gated runs: how much the gate varies, and whether a row needs its own.
 
-    "swapped" and "averaged" replace a row's own gate. "jittered" shows what bf16's rounding does
-    by itself. Runs in fp32 do not take it, and if all are, the answer is NaN.
+    `spread` is a weight's standard deviation between test rows. The counts are the predictions that
+    change under another row's gate, under the mean gate, and in bf16 runs by rounding alone.
     """
-    one_of("control", control, ("swapped", "averaged", "jittered"))
-    changed = [
-        np.not_equal(record.probes["gate"][control]["predictions"], record.predictions).sum()
-        for record in records
-        if control in record.probes["gate"]
-    ]
-    return fmean(changed) if changed else np.nan
+    controls = {"swapped": "another_gate", "averaged": "mean_gate", "jittered": "rounding_alone"}
+    rows = []
+    for cell, group in runs.groupby(list(by), sort=False):
+        gates = [record.probes["gate"] for record in group["record"]]
+        row = dict(zip(by, cell, strict=True))
+        row["mean_weight"] = np.mean([gate["mean"] for gate in gates])
+        row["spread"] = np.mean([gate["std"] for gate in gates])
+        row["predictions"] = sum(len(record.labels) for record in group["record"])
+        for control, name in controls.items():
+            changed = [
+                np.not_equal(gate[control]["predictions"], record.predictions).sum()
+                for gate, record in zip(gates, group["record"], strict=True)
+                if control in gate
+            ]
+            row[name] = int(sum(changed)) if changed else None
+        rows.append(row)
+    return pd.DataFrame(rows, dtype=object).set_index(list(by))
+
+
+def published(table: str) -> pd.DataFrame:
+    """A table that a paper prints, such as "core_table1", with one value in each row."""
+    one_of("table", table, sorted(path.stem for path in _PAPERS.glob("*.csv")))
+    return pd.read_csv(_PAPERS / f"{table}.csv")
+
+
+def printed_arms(arms: Mapping[str, Any], *tables: str, column: str | None = None) -> pd.DataFrame:
+    """Printed scores as `compare` takes them: each under the name of the arm that it belongs to.
+
+    `arms` gives each arm's settings, which must all be columns of the tables. With `column`, it
+    maps that column's values to arms' names instead.
+    """
+    rows = pd.concat(map(published, tables), ignore_index=True)
+    if "statistic" in rows:
+        rows = rows[rows["statistic"] == "mean"]
+    if column:
+        names = rows.pop(column).map(dict(arms))
+    else:
+        names = pd.Series(None, rows.index, dtype=object)
+        for name, settings in arms.items():
+            if settings.keys() <= set(rows):
+                names[(rows[list(settings)] == pd.Series(settings)).all(axis="columns")] = name
+    rows = rows.rename(columns={"model": "paper_model", "method": "prompt"}).assign(arm=names)
+    return rows.filter(["paper_model", "task", "prompt", "arm", "value"]).dropna(subset="arm")
 
 
 def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
@@ -136,7 +197,7 @@ def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
         if isinstance(value, Estimate | float):
             mean = value.mean if isinstance(value, Estimate) else value
             return "" if pd.isna(mean) else f"{value:.{decimals}f}"
-        return value
+        return "" if value is None else value
 
     if "model" in table.index.names:
         short = {name: PurePath(name).name or name for name in table.index.unique("model")}
@@ -144,4 +205,4 @@ def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:
             table = table.rename(index=short, level="model")
     if "task" in table.index.names:
         table = table.rename(index=task_title, level="task")
-    return table.map(cell).rename(columns=lambda name: name.replace("_", " "))
+    return table.map(cell).rename(columns=lambda name: str(name).replace("_", " "))

@@ -1,26 +1,91 @@
 """What an interval says of a claim, and whether a task was learned well enough to test one."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 
-from coregate.checks import one_of
 from coregate.report.metrics import by_row
 from coregate.report.stats import Estimate, check_same_data
-from coregate.runs import Record
+from coregate.runs.record import Record
+from coregate.utils.checks import one_of
 
 MARGIN = 2.0  # points; an effect that is known to be smaller than this counts as none
-# The claimed effect, where a paper claims a gain and prints no size for it.
-UNSIZED = math.ulp(0)
 NOT_LEARNED = "not learned"
+# Each verdict as the answer to a question of the form "Does it help?".
+ANSWERS = {
+    "supported": "Yes",
+    "supported, below the paper's size": "Yes, but less than in the paper",
+    "a gain, where the paper has none": "Yes",
+    "harm": "No, the opposite",
+    "no effect": "No",
+    "contradicted": "No",
+    "not seen at this scale": "Not at this scale",
+    "inconclusive": "These runs cannot tell",
+    NOT_LEARNED: "These runs cannot tell, since the baseline does not beat a simple rule",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A question that a paper answers with yes, and what we measured. Above zero means yes."""
+
+    question: str
+    where: str  # the model, the task and the setup
+    ours: Estimate
+    verdict: str
+    measure: str = "points of accuracy"
+    unit: str = "seed"
+    margin: float = MARGIN
+    paper: float = math.nan
+    paper_note: str = ""  # how the paper's number differs in kind from ours
+    primary: int | None = None  # its number in docs/study.md, if it was named before its runs
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        """A claim as a notebook has stored it, with null for NaN."""
+        ours = {name: math.nan if x is None else x for name, x in values["ours"].items()}
+        paper = math.nan if values["paper"] is None else values["paper"]
+        return cls(**values | {"ours": Estimate(**ours), "paper": paper})
+
+    @property
+    def answer(self) -> str:
+        """The verdict as an answer to the question."""
+        return ANSWERS.get(self.verdict, self.verdict.capitalize())
+
+    def __str__(self) -> str:
+        """The answer and its numbers, in Markdown."""
+        count = len(self.ours.by_seed)
+        digits = 1 if self.margin >= 0.5 else 3
+        text = (
+            f"**{as_text(self.question)} {self.answer}.** With {as_text(self.where)}, the effect "
+            f"is {self.ours:+.{digits}f} {self.measure} over {count} {self.unit}{'s' * (count > 1)}"
+        )
+        if not math.isnan(self.paper):
+            text += f"; the paper has {self.paper:+z.{digits}f} {self.paper_note}".rstrip()
+        if self.verdict == "inconclusive":
+            needed = count * ((self.ours.high - self.ours.mean) / self.margin) ** 2
+            if needed > count:
+                text += (
+                    f". An interval of ±{self.margin:g} would take at least "
+                    f"{float(f'{math.ceil(needed):.2g}'):,.0f} {self.unit}s"
+                )
+        return f"{text}."
+
+
+def as_text(text: str) -> str:
+    """`text` for Markdown, where a user's name for a task or an arm must not become markup."""
+    escaped = re.sub(r"([\\`*_\[\]|~])", r"\\\1", " ".join(str(text).split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace("$", "<span>$</span>")
 
 
 def verdict(
     effect: Estimate,
-    claimed: float,
+    claimed: float = math.nan,
     *,
     as_published: bool = False,
     unit: str = "seed",
@@ -71,25 +136,9 @@ def learned(baseline: Iterable[Record], metric: str = "accuracy") -> bool:
     return bool(lead.mean().round(9) > stats.t.ppf(0.975, len(lead) - 1) * stats.sem(lead))
 
 
-def above_chance(runs: Iterable[Record]) -> bool:
-    """Whether these runs, taken together, tell a task's classes apart at all.
-
-    Their mean recall over the classes must pass chance by more than the noise of the runs and of
-    the test rows, at 95%. Accuracy would not do: a constant answer can have a high one.
-    """
-    listed = list(runs)
-    check_same_data(listed)
-    labels = np.array(listed[0].labels)
-    right = np.array([np.equal(run.predictions, labels) for run in listed])
-    by_class = [right[:, labels == label] for label in np.unique(labels)]  # each (runs, rows)
-    leads = np.sum([c.mean(1) for c in by_class], axis=0) - 1  # a guesser's recalls sum to 1
-    variance = leads.var() / len(leads) + sum(c.mean(0).var() / c.shape[1] for c in by_class)
-    return bool(leads.mean().round(9) > stats.norm.ppf(0.975) * math.sqrt(variance))
-
-
 def _rules(runs: Sequence[Record], metric: str) -> dict[str, np.ndarray]:
     """Each rule's points on each test row, averaged over the runs' training sets."""
-    one_of("metric for the simple rules", metric, ("accuracy", "f1"))  # they give no scores
+    one_of("metric for the simple rules", metric, ("accuracy", "balanced_accuracy", "f1"))
     labels = runs[0].labels
     constants = {"majority class": int(np.bincount(labels).argmax())}
     if metric == "f1" and constants["majority class"] != 1:

@@ -1,26 +1,27 @@
-"""Work that a notebook asks for, and the key of its record."""
+"""Work that a notebook asks for, a training run or a measurement, and the key of its record."""
 
 import hashlib
 import json
 import os
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cache
-from typing import Any, Self
+from pathlib import Path
+from typing import Any
 
-import torch
-
+from coregate import registry
 from coregate.data.catalog import BENCHMARKS
-from coregate.data.draw import Draw
-from coregate.data.fewshot import Split, few_shot
-from coregate.data.tasks import Task, base_name, load_task, task_name
-from coregate.runs.provenance import provenance
-from coregate.runs.record import FORMAT, Record
+from coregate.data.splits import Draw, Split, few_shot
+from coregate.data.tasks import Task, built_in_name, load_task, task_name
+from coregate.settings import Settings
+from coregate.utils.checks import whole_number
+from coregate.utils.files import folder_digests, hub_commit
 
-Advance = Callable[[float], object]
+# Raise this when the mathematics of a run changes, which retires every recorded run. A speed-up
+# that only moves rounding is no such change. tests/runs/test_recipe.py catches an unnoticed one.
+RECIPE = 1
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Job(ABC):
     """Work on one task whose result is worth keeping."""
 
     task: str | Task  # a built-in task's name, or any Task
-    split: Split | None = field(default=None, kw_only=True)  # a few-shot split in place of it all
-    draw: Draw | None = field(default=None, kw_only=True)  # or some of its training rows
+    _: KW_ONLY
+    split: Split | None = None  # a few-shot split in place of all the training rows
+    draw: Draw | None = None  # or a draw of some of them
+    holdout: int = 0  # for a pilot: so many training rows are scored in place of the test rows
 
     def __post_init__(self) -> None:
         if self.split and self.draw:
@@ -43,22 +46,17 @@ class Job(ABC):
     @property
     def name(self) -> str:
         """The readable part of the record's file name."""
-        rows = "".join(f"-{kind}{choice['seed']}" for kind, choice in self._row_choice().items())
+        rows = "".join(f"-{kind}{choice['seed']}" for kind, choice in self.row_choice().items())
         return re.sub(r"[^a-z0-9]+", "-", f"{self.task_name[:40]}{rows}-{self._title()}".lower())
 
     @property
     def key(self) -> str:
         """A digest of the request. A benchmark enters by name, and all other data by content."""
         task = self.task
-        if isinstance(task, str) and base_name(task) not in BENCHMARKS:
+        if isinstance(task, str) and not BENCHMARKS[built_in_name(task)].hub:
             task = _sample(task)
         data = task if isinstance(task, str) else task.fingerprint
-        return digest({"data": data, **self._row_choice(), **self._request()})
-
-    @property
-    def frozen_model(self) -> str | None:
-        """A model that the job is sure to leave as it is, so that other jobs may share it."""
-        return None
+        return digest({"data": data, **self.row_choice(), **self.request()})
 
     def load(self, data_dir: str | os.PathLike[str] | None) -> Task:
         """The job's task or split. A partial copy never passes for the whole."""
@@ -75,54 +73,110 @@ class Job(ABC):
 
     def rows(self, task: Task) -> Task:
         """The part of the loaded task that the job works on."""
+        task = task.holdout(self.holdout) if self.holdout else task
         return self.draw.of(task) if self.draw else task
 
-    def as_asked(self, record: Record) -> Record:
-        """`record` under this job's names. What is keyed by content may since have been moved."""
-        return replace(record, data=record.data | {"name": self.task_name})
-
-    def as_recorded(self, record: Record | None) -> Self:
-        """The job, set up to be done again in the way that `record` was."""
-        return self
-
-    def check(self, task: Task) -> None:  # noqa: B027
-        """Raise ValueError for whatever can be seen to be wrong without loading any weights."""
-
-    @abstractmethod
-    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
-        """Do the work, and tell `advance` each share of it that is done."""
-
-    def _row_choice(self) -> dict[str, Any]:
-        choices = {"split": self.split, "draw": self.draw}
+    def row_choice(self) -> dict[str, Any]:
+        """Its split or its draw, as JSON values."""
         return {
             kind: {name: n for name, n in asdict(choice).items() if n or name != "dev_rows"}
-            for kind, choice in choices.items()
+            for kind, choice in {"split": self.split, "draw": self.draw}.items()
             if choice
         }
 
-    def _describe(self, task: Task) -> dict[str, Any]:
-        """A record's account of its data."""
-        rows = {"train": len(task.train), "test": len(task.validation)}
-        data = {"name": task.name, "fingerprint": task.fingerprint, "classes": task.labels}
-        if "dev" in task.splits:
-            rows["dev"] = len(task.dev)
-        if "dev" in task.splits or self.draw:
-            data["test_fingerprint"] = task.test_fingerprint
-        return data | {"rows": rows}
+    @abstractmethod
+    def request(self) -> dict[str, Any]:
+        """All else that enters its key."""
 
     @abstractmethod
     def _title(self) -> str: ...
 
-    @abstractmethod
-    def _request(self) -> dict[str, Any]: ...
+
+@dataclass(frozen=True)
+class Curve:
+    """Score the test rows, and any dev rows, after every `every` steps and after the last.
+
+    These scores are recorded, and choose nothing.
+    """
+
+    every: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "every", whole_number("A curve's every", self.every))
+
+
+@dataclass(frozen=True)
+class Osgr:
+    """The steps whose one-step generalization ratio is measured. The defaults are CoRe's."""
+
+    steps: int = 100
+    after_epochs: int = 3
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, whole_number(f"OSGR's {name}", value))
+
+    def window(self, settings: Settings, rows: int) -> range:
+        """The measured steps, counted from 1, on a training set of this size."""
+        before = self.after_epochs * settings.steps_per_epoch(rows)
+        total = settings.steps_for(rows) if settings.trains else 0
+        if before + self.steps > total:
+            raise ValueError(
+                f"OSGR over {self.steps} steps after {self.after_epochs} epochs needs "
+                f"{before + self.steps} steps, and this run takes {total}. "
+                "Train for longer, or measure fewer steps."
+            )
+        return range(before + 1, before + self.steps + 1)
+
+
+@dataclass(frozen=True)
+class Run(Job):
+    """One configuration and one seed: train, then score on the task's validation rows.
+
+    The last checkpoint is scored or, on a few-shot `split`, the best on that split's dev rows.
+    """
+
+    settings: Settings
+    _: KW_ONLY
+    curve: Curve | None = None
+    osgr: Osgr | None = None
+    # What tells it from other runs on its task in a table, such as "480 steps". No part of its key.
+    setup: str = field(default="", compare=False)
+
+    def request(self) -> dict[str, Any]:
+        settings = self.settings.to_json(defaults=False)
+        for name in {"model", "similarity_model"} & settings.keys():
+            if Path(settings[name]).is_dir():  # what a folder holds can change under its name
+                settings[name] = model_revision(settings[name])
+        where_they_apply = {
+            "holdout": self.holdout,
+            "osgr": self.osgr and vars(self.osgr),
+            "curve": self.curve and vars(self.curve),
+            "registered": registry.identities(self.settings),
+        }
+        extras = {name: value for name, value in where_they_apply.items() if value}
+        return {"recipe": RECIPE, "settings": settings, **extras}
+
+    def _title(self) -> str:
+        s = self.settings
+        parts = [
+            self.holdout and "pilot",
+            self.osgr and "osgr",
+            s.prompt,
+            s.gate != "none" and f"gate-{s.gate}",
+            f"s{s.sequence_size}",
+            s.objective != "core" and s.objective,
+            s.context != "full" and f"context-{s.context}",
+            f"seed{s.seed}",
+        ]
+        return "-".join(str(part) for part in parts if part)
 
 
 @dataclass(frozen=True)
 class Measurement(Job):
-    """Numbers that need the data but no training: the result of `measure(task, **options)`.
+    """Any other numbers that need the data: the result of `measure(task, **options)`.
 
-    The key covers `title`, `options` and `version`, not the function's code. Raise `version` when
-    that changes.
+    The key covers `title`, `options` and `version`. Raise `version` when the function changes.
     """
 
     title: str
@@ -130,24 +184,19 @@ class Measurement(Job):
     options: Mapping[str, Any] = field(default_factory=dict)
     version: int = 1
 
-    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
-        origin, start = provenance(device), time.perf_counter()
-        task = self.rows(task)
-        metrics = self.measure(task, **self.options)
-        return Record(
-            format=FORMAT,
-            kind="measurement",
-            config={"task": task.name, **self._row_choice(), **self._request()},
-            metrics=metrics,
-            data=self._describe(task),
-            provenance=origin | {"seconds": round(time.perf_counter() - start, 1)},
-        )
+    def request(self) -> dict[str, Any]:
+        options = dict(self.options) | ({"holdout": self.holdout} if self.holdout else {})
+        return {"title": self.title, "options": options, "version": self.version}
 
     def _title(self) -> str:
         return self.title
 
-    def _request(self) -> dict[str, Any]:
-        return {"title": self.title, "options": dict(self.options), "version": self.version}
+
+def model_revision(name: str) -> str | None:
+    """The commit of a downloaded hub model, or a digest of a model folder's files."""
+    if Path(name).is_dir():
+        return digest(list(folder_digests(Path(name)).items()))
+    return hub_commit(name)
 
 
 def digest(value: Mapping[str, Any] | Sequence[Any]) -> str:

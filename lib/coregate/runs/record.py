@@ -1,18 +1,22 @@
-"""One finished run or measurement. docs/records.md describes the format."""
+"""One finished run or measurement, and its file. docs/formats.md describes the format."""
 
 import base64
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+import json
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
-import torch
-from scipy.special import log_softmax
+from pydantic import BaseModel, model_validator
+from scipy.special import log_softmax, softmax
 
-import coregate
-from coregate.data.draw import Draw
-from coregate.data.fewshot import Split
-from coregate.metrics import classification_metrics
+from coregate.data.splits import Draw, Split
+from coregate.runs.jobs import model_revision
 from coregate.settings import Settings
+from coregate.utils.checks import read_stored
+from coregate.utils.files import public_name, replacing
+from coregate.utils.metrics import classification_metrics
 
 FORMAT = 2
 
@@ -35,31 +39,10 @@ class Record:
     def __repr__(self) -> str:
         return f"Record({self.kind} on {self.data['name']})"
 
-    def checked(self) -> Self:
-        """The record itself, unless a field that its readers need is missing or short."""
-        needed: dict[str, tuple[Any, ...]] = {"data": (self.data, "name", "fingerprint")}
-        if self.kind == "run":
-            needed["config.settings"] = self.config["settings"], "model", "template", "label_words"
-            needed["data"] += ("classes", "rows")
-            needed["metrics"] = self.metrics, "accuracy"
-            needed["provenance"] = self.provenance, "precision"
-            needed["probes"] = self.probes, "probabilities"
-        for part, (found, *keys) in needed.items():
-            if missing := [key for key in keys if key not in found]:
-                raise ValueError(f"it has no {part}.{missing[0]}")
-        if self.kind == "run":
-            rows = self.data["rows"]["test"]
-            by_row: dict[str, Any] = {"predictions": self.predictions, "labels": self.labels}
-            by_row |= {"probabilities": self.probes["probabilities"], "scores": self.scores}
-            for name, values in by_row.items():
-                if len(values) != rows:
-                    raise ValueError(f"it has {len(values)} {name} for {rows} test rows")
-        return self
-
-    @property
+    @cached_property
     def settings(self) -> Settings:
         """A run's settings."""
-        return Settings.as_recorded(self.config["settings"])
+        return Settings.from_json(self.config["settings"])
 
     @property
     def split(self) -> Split | None:
@@ -98,7 +81,7 @@ class Record:
         if step not in self.curve_steps:
             raise ValueError(f"{self!r} was scored after the steps {self.curve_steps}, not {step}.")
         log_odds = array_from_json(self.probes["curve"]["log_odds"])[self.curve_steps.index(step)]
-        return self.with_scores(np.pad(log_odds, ((0, 0), (1, 0))))
+        return self.with_scores(_from_log_odds(log_odds))
 
     def early_stopped(self) -> Self:
         """The run at the step of its curve where the log-loss on its dev rows was lowest."""
@@ -106,6 +89,16 @@ class Record:
         if "dev_log_loss" not in measured[0]:
             raise ValueError(f"{self!r} has no dev rows to stop by. Give its Draw some dev_rows.")
         return self.at(min(measured, key=lambda entry: entry["dev_log_loss"])["step"])
+
+    def with_another_gate(self) -> Self:
+        """A gated run as it scored when each test row was given another row's gate."""
+        swapped = self.probes["gate"]["swapped"]
+        if "log_odds" not in swapped:
+            metrics = classification_metrics(
+                swapped["predictions"], self.labels, self.scores.shape[1]
+            )
+            return replace(self, predictions=swapped["predictions"], metrics=self.metrics | metrics)
+        return self.with_scores(_from_log_odds(array_from_json(swapped["log_odds"])))
 
     def with_scores(self, scores: np.ndarray) -> Self:
         """The run with other scores for its test rows, and all that follows from them."""
@@ -121,23 +114,146 @@ class Record:
             probes=self.probes | probes,
         )
 
-    def classifier(self, **options: Any) -> "coregate.PromptClassifier":
+    def classifier(self, **options: Any) -> Any:
         """A Softprompt or P-tuning run, ready to score again from its stored prompt vectors.
 
         P-tuning's encoder is not kept, only its output, so both come back as a softprompt.
         `options` are further arguments of `PromptClassifier`, such as `device`.
         """
+        from coregate.classifier import PromptClassifier  # it loads torch
+
         if "prompt" not in self.probes:
             raise ValueError(
                 "This record holds no prompt vectors; only Softprompt and P-tuning runs keep them, "
                 "and only with a frozen backbone and no gate."
             )
         arguments: dict[str, Any] = vars(self.settings) | {"prompt": "softprompt"} | options
-        model = coregate.PromptClassifier(**arguments)
-        model.prompt.load_state_dict(
-            {"vectors": torch.tensor(array_from_json(self.probes["prompt"]))}
-        )
+        backbone, revision = str(arguments["model"]), self.provenance.get("model_revision")
+        if not Path(backbone).is_dir():
+            arguments["revision"] = revision
+        elif revision and model_revision(backbone) != revision:
+            raise ValueError(f"The model in {backbone} is not the one that this run was made with.")
+        model = PromptClassifier(**arguments)
+        vectors = model.prompt.get_parameter("vectors")
+        vectors.data = vectors.new_tensor(array_from_json(self.probes["prompt"]))
         return model
+
+
+class _Data(BaseModel, strict=True):
+    name: str
+    fingerprint: str
+
+
+class _Schema(BaseModel, strict=True):
+    """What any record's readers rely on."""
+
+    format: int
+    kind: Literal["run", "measurement"]
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    data: _Data
+    provenance: dict[str, Any]
+
+
+class _RunSchema(_Schema):
+    """What a run's readers rely on."""
+
+    class Data(_Data):
+        classes: list[str]
+        rows: dict[str, int]
+
+    class Metrics(BaseModel, strict=True):
+        accuracy: float
+        macro_f1: float
+        majority: float
+        log_loss: float
+
+    class Step(BaseModel, strict=True):
+        step: int
+        loss: float
+
+    class Probes(BaseModel, strict=True):
+        probabilities: list[list[float]]
+        order: str
+
+    class Provenance(BaseModel, strict=True):
+        precision: Literal["fp32", "bf16"]
+        hardware: str
+
+    data: Data
+    metrics: Metrics  # type: ignore[assignment]
+    provenance: Provenance  # type: ignore[assignment]
+    predictions: list[int]
+    labels: list[int]
+    history: list[Step] = []
+    probes: Probes
+
+    @model_validator(mode="after")
+    def has_every_row(self) -> Self:
+        rows, classes = self.data.rows["test"], range(len(self.data.classes))
+        by_row = {"predictions": self.predictions, "labels": self.labels}
+        for name, values in (by_row | {"probabilities": self.probes.probabilities}).items():
+            if len(values) != rows:
+                raise ValueError(f"it has {len(values)} {name} for {rows} test rows")
+        if not {*self.predictions, *self.labels} <= set(classes):
+            raise ValueError(f"its predictions and labels are not all among {list(classes)}")
+        return self
+
+
+def read_record(path: Path) -> Record:
+    """Read one record, refusing a damaged one and one from a later version by name."""
+
+    def parse(content: dict[str, Any]) -> Record:
+        if content["format"] == 2:  # it keeps the history by columns, and no probabilities
+            columns, probes = content.get("history", {}), content.get("probes", {})
+            content["history"] = [
+                {name: x for name, x in zip(columns, step, strict=True) if x is not None}
+                for step in zip(*columns.values(), strict=True)
+            ]
+            if "scores" in probes:
+                scores = array_from_json(probes["scores"])
+                probes["probabilities"] = softmax(scores, axis=1).round(4).tolist()
+        (_RunSchema if content.get("kind") == "run" else _Schema).model_validate(content)
+        record = Record(**{f.name: content[f.name] for f in fields(Record) if f.name in content})
+        if record.kind == "run":
+            if record.scores.shape != (len(record.labels), len(record.settings.label_words)):
+                raise ValueError(f"it has {len(record.scores)} scores for its test rows")
+            if len(record.data["classes"]) == 2 and "f1" not in record.metrics:
+                metrics = classification_metrics(record.predictions, record.labels, 2)
+                record.metrics.update(metrics | record.metrics)  # the first records had no F1
+        return record
+
+    return read_stored(path, "record", FORMAT, parse)
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Write one record whole or not at all, with a line for each of its parts."""
+    content = {f.name: getattr(record, f.name) for f in fields(record)}
+    names = dict.fromkeys(name for entry in record.history for name in entry)
+    content["history"] = {name: [entry.get(name) for entry in record.history] for name in names}
+    if "scores" in record.probes:
+        content["probes"] = {
+            name: x for name, x in record.probes.items() if name != "probabilities"
+        }
+    content |= {"format": FORMAT, "config": _without_paths(record.config)}
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(value, allow_nan=False, separators=(',', ':'))}"
+        for name, value in content.items()
+        if value not in ([], {})
+    ]
+    with replacing(path) as temporary:
+        temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
+    """Records are shared, so a model in a local folder keeps only that folder's name."""
+    scrubbed = {name: _without_paths(x) for name, x in config.items() if isinstance(x, dict)}
+    models = (name for name in config if name.endswith(("model", "encoder", "generator")))
+    return config | scrubbed | {name: public_name(str(config[name])) for name in models}
+
+
+def _from_log_odds(log_odds: np.ndarray) -> np.ndarray:
+    return np.pad(log_odds, ((0, 0), (1, 0)))  # the first label's own are 0
 
 
 def array_to_json(array: np.ndarray, dtype: str = "float32") -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from coregate.runs.record import Record
+from coregate.utils.files import public_name
 
 FIRST_STEPS = 3
 LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 3e-2}  # relative
@@ -41,8 +42,8 @@ def _first_losses(fresh: Record, recorded: Record) -> str:
         return ""
     if np.allclose(now, then, rtol=LOSS_TOLERANCE[recorded.provenance["precision"]]):
         return "The first losses agree"
-    dropout = ", as they may where dropout draws differently" * recorded.settings.train_backbone
-    return f"The first losses differ{dropout}: {now}, recorded {then}"
+    excuse = ", as they may with dropout" if recorded.settings.train_backbone else ""
+    return f"The first losses differ{excuse}: {now}, recorded {then}"
 
 
 def _among_seeds(accuracy: float, recorded: Record, others: Iterable[Record]) -> str:
@@ -62,5 +63,6 @@ def _among_seeds(accuracy: float, recorded: Record, others: Iterable[Record]) ->
 
 
 def _without_seeds(record: Record) -> dict[str, object]:
-    config = record.config | {"settings": record.settings.to_json()}
+    settings = record.settings.to_json()
+    config = record.config | {"settings": settings | {"model": public_name(settings["model"])}}
     return {k: v | {"seed": None} if isinstance(v, dict) else v for k, v in config.items()}

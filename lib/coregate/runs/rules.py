@@ -5,48 +5,25 @@ The majority class is one too, but it follows from a record's labels and so need
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
 
-import torch
-
+from coregate.data.catalog import base_name
 from coregate.data.tasks import Task
-from coregate.runs.jobs import Advance, Job
-from coregate.runs.provenance import provenance
-from coregate.runs.record import FORMAT, Record
-from coregate.runs.run import Run
-
-VERSION = 1  # raise it when a rule changes
+from coregate.runs.jobs import Measurement, Run
+from coregate.runs.record import Record
+from coregate.utils.checks import words_of
 
 
-@dataclass(frozen=True)
-class SimpleRules(Job):
+class SimpleRules(Measurement):
     """Each rule's predictions for a run's test rows, after fitting on its training rows."""
-
-    holdout: int = 0
 
     @classmethod
     def beside(cls, run: Run) -> Self:
         """The rules on the very rows that `run` has."""
-        return cls(run.task, run.holdout, split=run.split, draw=run.draw)
-
-    def rows(self, task: Task) -> Task:
-        return super().rows(task.holdout(self.holdout) if self.holdout else task)
-
-    def execute(self, task: Task, device: torch.device, advance: Advance) -> Record:
-        task = self.rows(task)
-        config = {"task": task.name, **self._row_choice(), **self._request()}
-        origin = provenance(torch.device("cpu"))
-        return Record(
-            FORMAT, "measurement", config, predictions(task), self._describe(task), origin
-        )
-
-    def _title(self) -> str:
-        return "simple-rules"
-
-    def _request(self) -> dict[str, Any]:
-        return {"title": self._title(), "options": {"holdout": self.holdout}, "version": VERSION}
+        rows: dict[str, Any] = {"split": run.split, "draw": run.draw, "holdout": run.holdout}
+        return cls(run.task, "simple-rules", predictions, {"holdout": run.holdout}, **rows)
 
 
 def with_rules(run: Record, rules: Record | None) -> Record:
@@ -56,10 +33,10 @@ def with_rules(run: Record, rules: Record | None) -> Record:
     return replace(run, probes=run.probes | {"rules": rules.metrics})
 
 
-def predictions(task: Task) -> dict[str, list[int]]:
+def predictions(task: Task, **_: int) -> dict[str, list[int]]:
     """By rule, a class index for each test row."""
     found = {"TF-IDF": _tf_idf(task, task.fields)}
-    name = task.name.partition("@")[0]
+    name = base_name(task.name)
     if name == "qnli" or "hypothesis" in task.fields:  # inference, where one text gives much away
         hypothesis = "sentence" if name == "qnli" else "hypothesis"
         found["hypothesis alone"] = _tf_idf(task, [hypothesis])
@@ -80,7 +57,7 @@ def _tf_idf(task: Task, fields: Sequence[str]) -> list[int]:
     def terms(row: dict[str, Any]) -> list[str]:
         found = ["any row"]  # so that the vocabulary is never empty
         for field in fields:
-            words = re.findall(r"\w+", row[field].lower())
+            words = words_of(row[field].lower())
             found += [f"{field} {word}" for word in words]
             found += [f"{field} {a} {b}" for a, b in pairwise(words)]
         return found

@@ -8,22 +8,29 @@ import hashlib
 import json
 import math
 import os
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import platformdirs
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from coregate.checks import number_within
-from coregate.files import check_writable, folder_digests, replacing
-from coregate.training.best import BestWeights
+from coregate.utils.checks import number_within
+from coregate.utils.files import (
+    check_writable,
+    folder_digests,
+    needing_space,
+    remove_leftovers,
+    replacing,
+)
 
 FORMAT = 1
 CHECKPOINT_SECONDS = 300
@@ -41,6 +48,53 @@ def run_key(description: Any, weights: Iterable[Tensor]) -> str:
     for weight in weights:
         digest.update(_on_cpu(weight).numpy().data)
     return digest.hexdigest()[:24]
+
+
+class BestWeights:
+    """Keeps the weights that scored highest; the later of two equal ones wins.
+
+    They wait in a temporary file: a copy in memory would add 1.7 GB to a RoBERTa-large run.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = parameters
+        self.score = -math.inf
+        self.evaluations_without_gain = 0
+        self._file: IO[bytes] | None = None
+
+    def offer(self, score: float) -> None:
+        """Keep the present weights if no earlier ones scored higher."""
+        self.evaluations_without_gain += 1
+        if score > self.score:
+            self.evaluations_without_gain = 0
+        if score >= self.score:
+            self.score = score
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.seek(0)
+            with needing_space(Path(tempfile.gettempdir()), "set TMPDIR to another folder"):
+                for parameter in self.parameters:
+                    self._file.write(parameter.detach().cpu().contiguous().numpy().data)
+                self._file.flush()
+
+    def kept(self) -> list[Tensor]:
+        """The kept weights, if there are any, as views of the file."""
+        if self._file is None:
+            return []
+        raw = torch.from_numpy(np.memmap(self._file, mode="c"))
+        pieces = zip(raw.split([p.nbytes for p in self.parameters]), self.parameters, strict=True)
+        return [piece.view(p.dtype).view(p.shape) for piece, p in pieces]
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        """Put the kept weights back, if there are any, and let go of the file."""
+        if self._file is None:
+            return
+        with self._file as file:
+            file.seek(0)
+            for parameter in self.parameters:
+                raw = bytearray(file.read(parameter.nbytes))
+                parameter.copy_(torch.frombuffer(raw, dtype=parameter.dtype).view_as(parameter))
+        self._file = None
 
 
 class Checkpoint:
@@ -107,8 +161,8 @@ class Checkpoint:
     def remove(self) -> None:
         """Delete the file, and any that a process was killed in the middle of."""
         with suppress(OSError):
-            for path in (self.path, *self.path.parent.glob(f".{self.path.name}.*.tmp")):
-                path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
+            remove_leftovers(self.path.parent)
 
     def _backbone_digest(self) -> str:
         is_folder = self._model and Path(self._model).is_dir()

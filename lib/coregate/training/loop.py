@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from coregate.progress import bar
-from coregate.seeding import seeded, stream
-from coregate.training.best import BestWeights
-from coregate.training.checkpoint import Checkpoint
+from coregate.training.checkpoint import BestWeights, Checkpoint
+from coregate.utils.devices import seeded, stream
+from coregate.utils.progress import bar
 
 MAX_GRADIENT_NORM = 1.0
 BACKBONE_DECAY = 0.1
@@ -38,6 +37,11 @@ def build_optimizer(
     Only the backbone's matrices decay: not its biases and norms, and nothing that was added.
     """
     weights = list(backbone)
+    for weight in weights:
+        if (
+            weight.requires_grad
+        ):  # one that was thawed by hand may be in bf16, too coarse for a step
+            weight.data = weight.data.float()
     groups = [
         (added, rate, 0.0),
         ([p for p in weights if p.ndim > 1], backbone_rate, BACKBONE_DECAY),

@@ -1,0 +1,169 @@
+"""A few training rows out of many: a draw for each seed, or one of LM-BFF's few-shot splits.
+
+With the same rows for every seed, an interval would describe that one training set. With rows of
+its own for each seed, it describes training sets of that size.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coregate.data.catalog import BENCHMARKS, read_original
+from coregate.data.rows import Row
+from coregate.data.tasks import Dataset, Task, as_dataset, data_folder, load_task
+from coregate.utils.checks import whole_number
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Which training rows to take: `train_rows` in all, and equally many from each class.
+
+    A test set above `test_rows` is cut to one fixed sample, which is the same for every seed.
+    `dev_rows` are further training rows, which are set apart for a `Curve`.
+    """
+
+    seed: int
+    train_rows: int
+    test_rows: int | None = None
+    dev_rows: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", whole_number("A draw's seed", self.seed, minimum=0))
+        object.__setattr__(self, "train_rows", whole_number("train_rows", self.train_rows))
+        object.__setattr__(self, "dev_rows", whole_number("dev_rows", self.dev_rows, minimum=0))
+        if self.test_rows is not None:
+            object.__setattr__(self, "test_rows", whole_number("test_rows", self.test_rows))
+
+    def of(self, task: Task) -> Task:
+        """`task` with the drawn rows in place of its own."""
+        each, left_over = divmod(self.train_rows, len(task.labels))
+        if left_over or not each:
+            raise ValueError(
+                f"train_rows={self.train_rows} cannot be shared equally among the "
+                f"{len(task.labels)} classes of {task.name}. Give a multiple of {len(task.labels)}."
+            )
+        labels = task.train.with_format("numpy")["label"][:]
+        # The second number keeps this stream apart from the one that orders the batches.
+        order = np.random.default_rng([self.seed, 1]).permutation(len(labels))
+        chosen, dev, with_dev = [], [], each + self.dev_rows // len(task.labels)
+        for label, name in enumerate(task.labels):
+            of_class = order[labels[order] == label]
+            if len(of_class) < with_dev:
+                raise ValueError(
+                    f"The class {name!r} of {task.name} has {len(of_class)} training rows, and "
+                    f"train_rows={self.train_rows} needs {with_dev}. Lower train_rows, or add rows."
+                )
+            chosen += of_class[:each].tolist()
+            dev += of_class[each:with_dev].tolist()
+        splits = {"train": task.train.select(sorted(chosen))}
+        splits["validation"] = fixed_sample(task.validation, self.test_rows)
+        if dev:
+            splits["dev"] = task.train.select(sorted(dev))
+        return replace(task, splits=splits)
+
+
+def fixed_sample(rows: Dataset, size: int | None) -> Dataset:
+    """At most `size` of `rows`, in their order, and the same ones every time."""
+    if size is None or len(rows) <= size:
+        return rows
+    return rows.select(np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False)))
+
+
+SPLIT_SEEDS = (13, 21, 42, 87, 100)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of LM-BFF's few-shot splits (Gao, Fisch and Chen, 2021), which IGATE follows.
+
+    It has `shots` training rows and as many dev rows of each class.
+    A test set above `test_rows` is cut to one fixed sample."""
+
+    seed: int
+    shots: int = 16
+    test_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", whole_number("A split's seed", self.seed, minimum=0))
+        object.__setattr__(self, "shots", whole_number("shots", self.shots))
+        if self.test_rows is not None:
+            object.__setattr__(self, "test_rows", whole_number("test_rows", self.test_rows))
+
+
+def few_shot(
+    task: str | Task, split: Split | int, data_dir: str | os.PathLike[str] | None = None
+) -> Task:
+    """One split of `task`, as a task with `.train`, `.dev` and `.validation`.
+
+    `split` may be just a seed. A benchmark given by name takes LM-BFF's own files where the data
+    folder has them, and needs no training set then. Otherwise the split is drawn by their recipe.
+    The rows gain the columns that LM-BFF's templates read; see `with_variants`.
+    """
+    split = split if isinstance(split, Split) else Split(split)
+    whole = task if isinstance(task, Task) else load_task(task, data_dir)
+    name, parts = whole.name, None
+    if isinstance(task, str) and task in BENCHMARKS and BENCHMARKS[task].hub:
+        parts = _read(task, split, data_folder(data_dir))
+        if parts and len(whole.validation) == BENCHMARKS[task].rows[1]:
+            name = task  # it no longer matters that the training set is partial
+    parts = parts or _draw(whole, split)
+
+    test = fixed_sample(whole.validation, split.test_rows)
+    splits = {
+        part: as_dataset([with_variants(row, whole.fields) for row in rows])
+        for part, rows in (parts | {"validation": test.to_list()}).items()
+    }
+    return replace(whole, name=name, splits=splits)
+
+
+def with_variants(row: Row, fields: Sequence[str]) -> dict[str, Any]:
+    """`row` with two more columns for each field: `<field>_shortened`, without its last character,
+    and `<field>_lowered`, with a small first letter."""
+    extended = dict(row)
+    for field in fields:
+        text = row[field].strip()
+        extended[f"{field}_shortened"] = text[:-1]
+        extended[f"{field}_lowered"] = text[:1].lower() + text[1:]
+    return extended
+
+
+def _draw(task: Task, split: Split) -> dict[str, list[dict[str, Any]]]:
+    labels = task.train.with_format("numpy")["label"][:]
+    for label, name in enumerate(task.labels):
+        if (count := (labels == label).sum()) < 2 * split.shots:
+            raise ValueError(
+                f"The class {name!r} of {task.name} has {count} training rows, and {split.shots} "
+                f"shots need {2 * split.shots}: as many again for dev. Lower shots, or add rows."
+            )
+    order = np.random.RandomState(split.seed).permutation(len(labels))  # NumPy's legacy generator
+    shuffled = labels[order]
+    by_class = np.array(
+        [order[shuffled == label][: 2 * split.shots] for label in dict.fromkeys(shuffled)]
+    )
+    halves = zip(("train", "dev"), np.split(by_class, 2, axis=1), strict=True)
+    return {part: task.train.select(rows.ravel()).to_list() for part, rows in halves}
+
+
+def _read(name: str, split: Split, root: Path | None) -> dict[str, list[dict[str, Any]]] | None:
+    if root is None:
+        return None
+    benchmark, stem = BENCHMARKS[name], f"{split.shots}-{split.seed}"
+    folders = [root / "lmbff" / name / stem, root / "k-shot" / benchmark.title / stem]
+    if (folder := next(filter(Path.is_dir, folders), None)) is None:
+        return None
+    parts = {}
+    for part in ("train", "dev"):
+        files = (folder / f"{part}{suffix}" for suffix in (".jsonl.gz", ".jsonl", ".tsv"))
+        path = next(filter(Path.is_file, files), None)
+        parts[part] = read_original(name, path, benchmark.labels) if path else []
+        found = [row["label"] for row in parts[part] if row.keys() >= set(benchmark.fields)]
+        if sorted(found) != sorted([*range(len(benchmark.labels))] * split.shots):
+            raise ValueError(
+                f"{folder} needs a {part} file with the columns {list(benchmark.fields)} and "
+                f"{split.shots} rows of each class. Mend it, or move it away to draw the split."
+            )
+    return parts

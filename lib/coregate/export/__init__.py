@@ -1,1 +1,0 @@
-"""What leaves the library: saved models, PEFT adapters and tables of predictions."""
