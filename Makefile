@@ -1,35 +1,39 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-# The scorecard comes last, since it reads the runs of all the others.
-SCORECARD := notebooks/scorecard.ipynb
-NOTEBOOKS := $(filter-out $(SCORECARD),$(wildcard notebooks/*.ipynb)) $(SCORECARD)
+NOTEBOOKS := $(filter-out scorecard,$(basename $(notdir $(wildcard notebooks/*.ipynb))))
 
 # Options for every notebook, as in: make figures PROFILE=quick ARGS="-p retrain True"
 PROFILE ?= cpu
 ARGS ?=
-# At the paper's scale, the benchmark needs an idle GPU of its own: see make benchmark.
-FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),notebooks/speed.ipynb),$(NOTEBOOKS))
-# Processes for make test, each with one thread and about 3 GB.
+# Processes at a time, each with one thread and about 3 GB.
 WORKERS ?= 2
+# Only our own records are read side by side. Training has the machine, or its GPU, to itself.
+AT_ONCE := $(if $(filter-out cpu,$(PROFILE) $(ARGS)),1,$(WORKERS))
+# At the paper's scale, the benchmark needs an idle GPU of its own: see make benchmark.
+FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),speed),$(NOTEBOOKS))
 
 .PHONY: figures test test-full test-oldest test-gpu test-slurm setup lab notebooks study benchmark
 
+# A few notebooks at a time, and then the scorecard.
 figures: $(READY)
 	mkdir -p figures/executed/$(PROFILE)
-	set -e; for notebook in $(FIGURES); do \
-		$(BIN)/papermill $$notebook figures/executed/$(PROFILE)/$$(basename $$notebook) \
-			--log-output --no-progress-bar -p profile $(PROFILE) $(ARGS); \
-	done
+	$(MAKE) --no-print-directory -j $(AT_ONCE) $(FIGURES:%=figure-%)
+	$(MAKE) --no-print-directory figure-scorecard
+
+figure-%:
+	$(if $(filter-out 1,$(AT_ONCE)),OMP_NUM_THREADS=1) $(BIN)/papermill notebooks/$*.ipynb \
+		figures/executed/$(PROFILE)/$*.ipynb --log-output --no-progress-bar -p profile $(PROFILE) $(ARGS)
 
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup $(ARGS)
 
-# The same, and also every notebook's quick profile under papermill, on the pretrained models.
-test-full: ARGS += -m "not slow and not slurm"
+# The same, with every notebook's quick profile, the installs from a wheel and from git, and SLURM.
+test-full: ARGS += -m "not slow"
 test-full: test
 
 # The tests on the oldest versions that pyproject.toml admits, in an environment of their own.
@@ -49,12 +53,12 @@ test-gpu: export PYTHONPATH := $(CURDIR)/lib
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device.')"
-	$(GPU_PYTHON) -m pytest -m gpu tests/test_gpu_path.py $(ARGS)
+	$(GPU_PYTHON) -m pytest -m gpu tests/engine/test_gpu_path.py $(ARGS)
 	$(GPU_PYTHON) benchmarks/random_model.py
 
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m slurm tests/test_slurm.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slurm tests/runs/test_slurm.py
 
 setup: $(READY)
 
@@ -65,16 +69,9 @@ lab: $(READY)
 notebooks: $(READY)
 	$(BIN)/python tools/publish.py --workers $(WORKERS) $(ARGS)
 
-# Trains the runs of docs/study.md that are not recorded yet, and then the measurements on them.
-study: $(READY)
-	$(BIN)/python -m coregate.experiments --workers $(WORKERS) $(ARGS)
-ifeq ($(ARGS),)
-	set -e; for job in "table4_similarity 12" "figure3_few_shot 12" "appendix_a_objective 1"; do \
-		set -- $$job; \
-		$(BIN)/papermill notebooks/$$1.ipynb out.ipynb --log-output --no-progress-bar \
-			-p tasks sst2 -p seeds $$2 -p executor local -p workers $(WORKERS); \
-	done
-endif
+# Trains the runs of docs/study.md that are not recorded yet.
+study:
+	$(MAKE) --no-print-directory figures ARGS="-p executor local -p workers $(WORKERS) $(ARGS)"
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

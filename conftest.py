@@ -1,5 +1,6 @@
 """What nbval's pass over a notebook gains: one worker, no benchmarks, and a check of its tables."""
 
+import json
 import os
 import time
 from collections.abc import Generator
@@ -13,12 +14,13 @@ NOTEBOOKS = Path(__file__).resolve().parent / "notebooks"
 WRITTEN, PUBLISHED = (NOTEBOOKS.parent / "figures" / name for name in ("cpu", "published"))
 # Their scores are freshly trained, and so differ a little between processors.
 FRESH = {"00_start_here", "extending", "your_data"}
+FRESH_TOLERANCE = 12  # points of accuracy
 # A model's first download would add a progress bar to a cell's output.
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 class CommittedTables(pytest.Item):
-    """Follows a notebook's last cell, and compares the tables it wrote with the tracked ones."""
+    """Follows a notebook's last cell, and compares what it wrote with the tracked copies."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -27,12 +29,20 @@ class CommittedTables(pytest.Item):
     def runtest(self) -> None:
         tables = list(PUBLISHED.glob(f"{self.path.stem}*.csv"))
         assert tables, "the notebook has no committed table"
+        for path in PUBLISHED.glob(f"{self.path.stem}_claims.json"):
+            found, committed = (
+                [(claim["question"], claim["verdict"]) for claim in json.loads(file.read_bytes())]
+                for file in (WRITTEN / path.name, path)
+            )
+            assert found == committed or self.path.stem in FRESH
         for path in tables:
             written = WRITTEN / path.name
             assert written.stat().st_mtime > self.collected, f"{path.name} was not rebuilt"
             found, committed = pd.read_csv(written), pd.read_csv(path)
             if self.path.stem in FRESH:
                 assert (found.shape, list(found)) == (committed.shape, list(committed))
+                scores = [table.filter(regex="accuracy$") for table in (found, committed)]
+                pd.testing.assert_frame_equal(*scores, atol=FRESH_TOLERANCE, check_dtype=False)
             else:
                 pd.testing.assert_frame_equal(found, committed, atol=1e-3)
 

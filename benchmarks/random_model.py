@@ -6,71 +6,21 @@ answers alone. The rows are as long as CB's.
 
 import argparse
 import tempfile
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
 import transformers
-from peft import PromptTuningConfig, get_peft_model
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from coregate import PromptClassifier
+import timing
+from arms import Ours, Peft
+from coregate import Settings
 from coregate.data.rows import Row
-from coregate.experiments import timing
-from coregate.engine.loading import resolve_precision
+from coregate.utils.devices import resolve_precision
 from coregate.utils.progress import quiet_loading
 
-SLOTS, VOCABULARY, LABEL_TOKENS = 5, 50257, (1, 2)
-
-
-class Ours:
-    def __init__(self, folder: str, precision: str, device: torch.device) -> None:
-        template = "{soft}" * SLOTS + " {text}{answer}"
-        words = dict(enumerate(map(str, LABEL_TOKENS)))
-        options = {"precision": precision, "device": device, "progress": False}
-        self.model = PromptClassifier(folder, template, words, prompt="softprompt", **options)
-        self.optimizer = self.model.optimizer()
-
-    def train(self, rows: Sequence[Row]) -> None:
-        self.model.backward(rows)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-    def predict(self, rows: Sequence[Row]) -> object:
-        return self.model.predict(rows)
-
-
-class Peft:
-    def __init__(self, folder: str, precision: str, device: torch.device) -> None:
-        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-        with quiet_loading():
-            backbone = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=dtype, use_kernels=False
-            )
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-        adapter = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=SLOTS)
-        self.model = get_peft_model(backbone, adapter).to(device).eval()
-        self.optimizer = torch.optim.AdamW(self.model.prompt_encoder.parameters())
-
-    def logits(self, rows: Sequence[Row]) -> torch.Tensor:
-        batch = self.tokenizer([row["text"] for row in rows], padding=True, return_tensors="pt")
-        batch = batch.to(self.model.device)
-        output = self.model(
-            batch.input_ids, batch.attention_mask, logits_to_keep=1, use_cache=False
-        )
-        return output.logits[:, -1].float()
-
-    def train(self, rows: Sequence[Row]) -> None:
-        answers = torch.tensor([LABEL_TOKENS[row["label"]] for row in rows])
-        logits = self.logits(rows)
-        torch.nn.functional.cross_entropy(logits, answers.to(logits.device)).backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-    @torch.no_grad()
-    def predict(self, rows: Sequence[Row]) -> object:
-        return self.logits(rows)[:, LABEL_TOKENS].argmax(1).tolist()
+VOCABULARY, TEMPLATE = 50257, "{soft}" * 5 + " {text}{answer}"
 
 
 def save_model(folder: str, layers: int) -> None:
@@ -110,8 +60,11 @@ def main() -> None:
     unseen, *batches = (random_rows(args.batch_size, rng) for _ in range(args.steps + 1))
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder, args.layers)
-        for name, arm in {"coregate": Ours, "PEFT": Peft}.items():
-            build = partial(arm, folder, precision, args.device)
+        settings = Settings(
+            folder, TEMPLATE, {0: "1", 1: "2"}, prompt="softprompt", precision=precision
+        )
+        for name, arm in {"coregate": Ours, "PEFT": partial(Peft, tuned=True)}.items():
+            build = partial(arm, settings, args.device)
             found = timing.in_new_process(
                 partial(timing.time_arm, build, args.device, unseen, batches)
             )

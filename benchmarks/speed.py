@@ -12,7 +12,7 @@ from pathlib import Path
 import papermill
 
 NOTEBOOK = Path(__file__).resolve().parents[1] / "notebooks" / "speed.ipynb"
-PARTS = ("core", "igate", "objectives", "few-shot", "scaling", "large")
+PARTS = ("core", "igate", "trainer", "objectives", "few-shot", "scaling", "large")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

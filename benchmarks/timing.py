@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import pickle
 import re
 import sys
 import time
@@ -12,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-import cloudpickle
+import psutil
 import torch
 
 from coregate.allocation import tune_allocator
@@ -85,12 +84,14 @@ def peak_gb(device: torch.device) -> float:
     if sys.platform == "linux":  # there, getrusage would count the parent's peak as well
         (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
         return 1024 * int(kilobytes) / 1e9
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
     import resource  # which Windows lacks
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def product_rate(precision: str, device: torch.device, seconds: float = 2) -> float:
+def product_rate(precision: str, device: torch.device, seconds: float = 1) -> float:
     """The best GFLOP/s of one large matrix product, by any library: the limit for a step."""
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
     size = 1024 if device.type == "cpu" else 8192
@@ -104,21 +105,11 @@ def product_rate(precision: str, device: torch.device, seconds: float = 2) -> fl
     return 2 * size**3 / best / 1e9
 
 
-def in_new_process(function: Callable[[], Any], *, forked: bool = False) -> Any:
-    """The result of `function`, which may be a notebook's own, from a process of its own.
-
-    A `forked` one saves seconds of imports, but understates its memory and cannot use CUDA.
-    """
-    context = multiprocessing.get_context("forkserver" if forked else "spawn")
-    if forked:
-        context.set_forkserver_preload([__name__, "peft"])
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_call, cloudpickle.dumps(function)).result()
-
-
-def _call(pickled: bytes) -> Any:
-    tune_allocator()
-    return pickle.loads(pickled)()
+def in_new_process(function: Callable[[], Any]) -> Any:
+    """The result of `function` from a process of its own, whose memory no other has touched."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=tune_allocator) as pool:
+        return pool.submit(function).result()
 
 
 def _profile(arm: Arm, rows: Sequence[Row], device: torch.device) -> dict[str, Any]:

@@ -21,12 +21,12 @@ from transformers import (
     RobertaConfig,
 )
 
-from coregate import PromptClassifier, load_task
-from coregate.experiments import cost, sizes
-from coregate.models import backbone
-from coregate.utils.files import find_folder
-from coregate.runs import run
-from support import CLOZES, MASKED, TEMPLATES, WORDS
+from coregate import PromptClassifier, load_task, registry
+from coregate.engine import loading
+from coregate.experiments import core, plan
+from coregate.runs import making
+from coregate.utils.files import find
+from support import CLOZES, MASKED, PHRASES, TEMPLATES, WORDS
 
 real_tokenizer = cache(AutoTokenizer.from_pretrained)  # loading one takes longer than a tiny run
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -39,6 +39,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "checkpoints"
     monkeypatch.setattr("coregate.training.checkpoint.default_folder", lambda: folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_entries(monkeypatch):
+    """What a test registers does not outlast it."""
+    monkeypatch.setattr(registry, "_users", dict(registry._users))
 
 
 @pytest.fixture(scope="session")
@@ -140,6 +146,7 @@ def stand_ins(tmp_path_factory):
             gpt2,
         ),
     }
+    kinds["openai-community/gpt2-xl"] = kinds[gpt2]
     folders = {}
     for name, (auto, config, tokenizer) in kinds.items():
         torch.manual_seed(0)
@@ -152,16 +159,16 @@ def stand_ins(tmp_path_factory):
 @pytest.fixture
 def on_tiny_models(stand_ins, monkeypatch):
     """In this process, those models' names load their stand-ins."""
-    load = backbone._load
+    load = loading._load
 
     def stand_in(auto, name, **options):
         if auto is AutoTokenizer and name in stand_ins:
             return real_tokenizer(stand_ins[name])
         return load(auto, stand_ins.get(name, name), **options)
 
-    monkeypatch.setattr(backbone, "_load", stand_in)
+    monkeypatch.setattr(loading, "_load", stand_in)
     yield
-    for cached in (run._inspect, sizes._inspect, sizes._count, cost._block_weights):
+    for cached in (making._inspect, core._tokenizer, plan._shape):
         cached.cache_clear()
 
 
@@ -173,6 +180,8 @@ def make(tiny):
         templates = CLOZES if str(model).endswith((*MASKED, "roberta-base")) else TEMPLATES
         defaults = {"template": templates.get(prompt), "label_words": WORDS, "progress": False}
         defaults |= {"precision": "fp32", "device": "cpu"}
+        if options.get("label_words") is PHRASES:  # the references sum a phrase's tokens
+            defaults["phrase_scoring"] = "sum"
         try:
             return PromptClassifier(tiny.get(model, model), prompt=prompt, **defaults | options)
         except ValueError as error:
@@ -187,6 +196,6 @@ def make(tiny):
 @pytest.fixture(scope="session")
 def benchmarks():
     folder = os.environ.get("COREGATE_DATA")
-    if not folder or not (find_folder(folder) / "cb").is_dir():
+    if not folder or not (find(folder) / "cb").is_dir():
         pytest.skip("needs the real benchmarks: set COREGATE_DATA")
-    return Path(find_folder(folder)).resolve()
+    return Path(find(folder)).resolve()

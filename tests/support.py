@@ -9,16 +9,15 @@ import sys
 import warnings
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import nbformat
 import pandas as pd
 import torch
 
-from coregate import Settings, registry
-from coregate.utils.metrics import classification_metrics
+from coregate import Settings
 from coregate.runs import Record, Run
+from coregate.utils.metrics import classification_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "figures" / "published"
@@ -128,14 +127,11 @@ def in_process(notebook, folder, *, edit=lambda cell, namespace: None, **paramet
     options = ["display.width", "display.max_colwidth", "display.html.use_mathjax"]
     kept = pd.option_context(*(x for option in options for x in (option, pd.get_option(option))))
     formatwarning = warnings.formatwarning
-    entries = {kind: dict(registry._table(kind)) for kind in registry.KINDS}
-    own_entries = patch.object(registry, "_tables", entries)
     plt.switch_backend("agg")
     with (
         chdir(folder),
         redirect_stdout(printed),
         kept,
-        own_entries,
         plt.rc_context(),
         warnings.catch_warnings(),
     ):

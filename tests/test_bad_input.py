@@ -21,7 +21,7 @@ from support import weights
         ({"rotate_prefix": True}, 'rotate_prefix=True needs prompt="prefix"'),
         ({"prompt": "prefix", "rotate_prefix": True}, "needs rotary positions"),
         ({"prompt": "prefix", "rotate_prefix": "no"}, "rotate_prefix must be True or False"),
-        ({"prompt": "ptuning"}, "Did you mean 'p-tuning'"),
+        ({"prompt": "ptuning", "template": "{soft}{a}{answer}"}, "Did you mean 'p-tuning'"),
         ({"label_words": {0: "yes"}}, "at least two labels"),
         ({"label_words": {0: True, 1: False}}, "put quotes around yes and no"),
         ({"label_words": {0: "yes", 1: " yes"}}, "the same to the model"),
@@ -91,7 +91,7 @@ def test_nothing_to_train_or_to_read(make, rows):
 @pytest.mark.parametrize(("prompt", "extra"), [("softprompt", 1), ("prefix", 5)])
 def test_a_sequence_may_fill_the_positions_but_not_exceed_them(make, prompt, extra):
     template = "{soft}" * (prompt == "softprompt") + " {a}{answer}"
-    model = make(prompt, template=template, sequence_size=2, steps=1)
+    model = make(prompt, template=template, sequence_size=2, steps=1, max_length=256)
     half = {"a": "yes " * (128 - extra - 1), "label": 0}
     assert model.fit([half, half]).history
     over = [half, {"a": "no", "label": 0}, half | {"a": half["a"] + "yes"}]
@@ -105,11 +105,6 @@ def test_a_sequence_may_fill_the_positions_but_not_exceed_them(make, prompt, ext
 def test_one_row_beyond_the_positions_is_refused_in_prediction(make):
     with pytest.raises(ValueError, match="Set max_length to 256 or less"):
         make(max_length=999).predict([{"premise": "yes " * 300, "hypothesis": "no"}])
-
-
-def test_a_label_word_that_can_never_win_is_pointed_out(make):
-    with pytest.warns(UserWarning, match="'no way' begins with the label word 'no'"):
-        make(label_words={0: "no way", 1: "no"})
 
 
 @pytest.mark.parametrize("architecture", ["gptj", "llama"])

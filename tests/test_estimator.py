@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 
-from coregate import PromptClassifier, PromptEstimator
+from coregate import PromptClassifier, PromptEstimator, register
+from coregate.models.losses import cross_entropy
 from support import PHRASES
 
 TEXTS = ["The ferry left.", "The door is open.", "It was full.", "She came late."] * 3
@@ -98,6 +99,28 @@ def test_it_works_in_a_pipeline_a_cross_validation_and_a_search(estimator):
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(best)).predict_proba(TEXTS), best.predict_proba(TEXTS)
     )
+
+
+def test_a_search_s_workers_know_a_registered_loss(estimator):
+    register("loss", "mine")(lambda *both: 2 * cross_entropy(*both))
+    grid = {"options": [{"loss": "mine"}]}
+    search = GridSearchCV(estimator, grid, cv=2, n_jobs=2, refit=False, error_score="raise")
+    assert np.isfinite(search.fit(TEXTS, Y).cv_results_["mean_test_score"]).all()
+
+
+def test_it_holds_to_its_columns_names_and_its_own_parameters(estimator):
+    estimator.fit(pd.DataFrame({"review": TEXTS}), Y)
+    assert list(estimator.feature_names_in_) == ["review"]
+    with pytest.raises(ValueError, match="feature names should match"):
+        estimator.predict(pd.DataFrame({"title": TEXTS}))
+    with pytest.raises(ValueError, match=r"\['steps'\] are arguments of the estimator itself"):
+        estimator.set_params(options={"steps": 5}).fit(TEXTS, Y)
+
+
+def test_sample_weight_scales_each_row_s_loss(estimator):
+    plain, doubled = (clone(estimator).fit(TEXTS, Y, sample_weight=[w] * 12) for w in (1, 2))
+    first_losses = [fitted.classifier_.history[0]["loss"] for fitted in (plain, doubled)]
+    assert first_losses[1] == pytest.approx(2 * first_losses[0])
 
 
 def test_given_words_go_to_their_classes_and_the_model_can_be_saved(estimator, tmp_path):

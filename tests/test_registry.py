@@ -1,6 +1,8 @@
 """Gates, prompts, samplers, losses and tasks of a user's own."""
 
 import json
+import linecache
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -12,21 +14,13 @@ import coregate
 from coregate import PromptClassifier, Split, Task, registry, report
 from coregate.experiments import core_run, core_settings, igate_settings
 from coregate.experiments.igate import igate_run
-from coregate.saving import folder as saved
 from coregate.runs import Executor, Run, RunStore, sweep
+from coregate.saving import folder as saved
 from support import TEMPLATES, gradient, relative_error, weights
 
 
-@pytest.fixture(autouse=True)
-def forget(monkeypatch):
-    """Each test starts with the built-in entries alone, and can go back to them."""
-    built_in = {kind: dict(registry._table(kind)) for kind in registry.KINDS}
-
-    def reset():
-        monkeypatch.setattr(registry, "_tables", {k: dict(table) for k, table in built_in.items()})
-
-    reset()
-    return reset
+def forget():
+    registry._users.clear()
 
 
 def mean_pool(version=1, dropout=0.0):
@@ -55,7 +49,7 @@ def test_a_registered_gate_trains_saves_and_loads(make, rows, tmp_path, architec
     assert loaded.predict_proba(rows).equals(model.predict_proba(rows))  # with its dropout off
 
 
-def test_load_names_an_entry_that_is_missing_or_of_another_version(make, tmp_path, forget):
+def test_load_names_an_entry_that_is_missing_or_of_another_version(make, tmp_path):
     mean_pool()
     make(gate="mean-pool").save(tmp_path)
     mean_pool(version=2)
@@ -64,6 +58,51 @@ def test_load_names_an_entry_that_is_missing_or_of_another_version(make, tmp_pat
     forget()
     with pytest.raises(ValueError, match="gate 'mean-pool', which is not registered"):
         PromptClassifier.load(tmp_path)
+
+
+CELL = """
+import torch
+SCALE, seen = 2, []
+def scaled(losses):
+    return SCALE * losses
+@coregate.register("loss", "mine")
+def mine(logits, targets, smoothing=0.1):
+    seen.append(len(targets))
+    return scaled(torch.nn.functional.cross_entropy(logits, targets, reduction="none"))
+"""
+
+
+def run_cell(source):
+    """As IPython does, whose cells' source can be looked up."""
+    name, namespace = f"<cell {hash(source)}>", {"coregate": coregate, "__name__": "cell"}
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), namespace)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "applies"),
+    [
+        ("SCALE * losses", "SCALE  *  losses  # a comment", True),
+        ("import torch", "\n\nimport torch\nUNUSED = 1", True),
+        ("return scaled(", "return 1 + scaled(", False),
+        ("SCALE * losses", "SCALE + losses", False),
+        ("= 2,", "= 3,", False),
+        ("=0.1", "=0.2", False),
+    ],
+)
+def test_an_entry_s_code_decides_whether_a_record_and_a_saved_model_apply(
+    make, rows, tmp_path, old, new, applies
+):
+    run_cell(CELL)
+    run = Run("sample-nli", (model := make(loss="mine", steps=1)).settings)
+    key = run.key
+    model.fit(rows).save(tmp_path)
+    assert run.key == key  # though its log has grown
+    run_cell(CELL.replace(old, new))
+    assert (run.key == key) == applies
+    with nullcontext() if applies else pytest.raises(ValueError, match="code of the loss 'mine'"):
+        PromptClassifier.load(tmp_path)
+    assert PromptClassifier.load(tmp_path, check_code=False).predict(rows) == model.predict(rows)
 
 
 @pytest.mark.parametrize("gate", ["none", "trained"])
@@ -164,12 +203,12 @@ def test_a_bad_name_is_refused(arguments, message):
 
 
 def test_an_entry_enters_the_key_travels_to_a_worker_and_its_record_opens_without_it(
-    make, tmp_path, forget
+    make, tmp_path
 ):
     mean_pool()
     run = Run("sample-nli", make(gate="mean-pool", steps=1).settings)
     (record,) = sweep([run], tmp_path, executor=Executor("local", 1), device="cpu")
-    assert record.config["registered"] == {"gate": 1}
+    assert record.config["registered"] == registry.identities(run.settings)
     key = run.key
     mean_pool(version=2)
     assert run.key != key

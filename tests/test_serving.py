@@ -44,6 +44,12 @@ def test_eight_threads_get_the_single_threaded_results(
     assert torch.backends.mkldnn.enabled
 
 
+def test_threads_may_load_models_at_once(make, rows, eager_threads):
+    expected = make().predict(rows)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: make().predict(rows), range(8))) == [expected] * 8
+
+
 def phrases(count):
     return {number: f"topic {number} here" for number in range(count)}
 
@@ -62,7 +68,7 @@ def test_attention_grows_with_the_label_phrases_and_not_with_their_square(make, 
 def test_many_label_phrases_score_as_a_few_do(make, rows, prompt):
     many, few = phrases(120), {number: f"topic {number} here" for number in (0, 57, 119)}
     found, expected = (
-        make(prompt, label_words=words).label_scores(
+        make(prompt, label_words=words, phrase_scoring="sum").label_scores(
             rows[:2], demonstrations=[rows[2] | {"label": 0}]
         )
         for words in (many, few)

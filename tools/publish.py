@@ -1,10 +1,11 @@
-"""Execute the notebooks in place, and bring the tracked figures and the README into line with them.
+"""Execute the notebooks in place, and bring all that repeats their results into line with them.
 
 This is `make notebooks`. nbval holds the stored outputs to the records, and a test holds the README
-to the stored outputs, so no number in either can go stale.
+and each notebook's opening to those outputs, so none of their numbers can go stale.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -15,8 +16,11 @@ from pathlib import Path
 
 import nbformat
 
+from coregate.report import Claim
+
 ROOT = Path(__file__).resolve().parents[1]
 WRITTEN, PUBLISHED = ROOT / "figures" / "cpu", ROOT / "figures" / "published"
+OPENING_LINES = 3  # of a notebook's answer, which stand under its title
 
 
 def execute(notebook: Path) -> None:
@@ -33,27 +37,53 @@ def execute(notebook: Path) -> None:
         shutil.copy(path, PUBLISHED)
 
 
-def first_finding(name: str) -> str | None:
-    """The first item of the list with which a notebook states its result."""
-    for cell in nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells:
-        for output in cell.get("outputs", []):
-            if (text := output.get("data", {}).get("text/markdown", "")).startswith("- "):
-                first = text[2:].partition("\n")[0].replace("**", "")
-                first = first.partition(" The baseline does")[0]
-                return first + " More runs are planned." * ("Not complete yet" in text)
-    return None
+def answer_of(notebook: nbformat.NotebookNode) -> list[str]:
+    """The items of the first list among a notebook's outputs, which is its answer."""
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    texts = (output.get("data", {}).get("text/markdown", "") for output in outputs)
+    return next((text.splitlines() for text in texts if text.startswith("- ")), [])
 
 
-def with_findings(readme: str) -> str:
-    """`readme` with each line of its index ending in that notebook's first finding."""
+def between(text: str, name: str, content: str) -> str:
+    """`text` with `content` between the two comments that carry `name`."""
+    pattern = rf"(?s)(<!-- {name} -->).*?(<!-- end of {name} -->)"
+    return re.sub(pattern, lambda match: f"{match[1]}\n{content}\n{match[2]}", text)
 
-    def line(match: re.Match[str]) -> str:
-        finding = first_finding(match["name"])
-        return f"{match['start']} {finding} |" if finding else match[0]
 
-    start, end = readme.index("<!-- findings -->"), readme.index("<!-- end of findings -->")
-    pattern = r"(?m)^(?P<start>\|[^|]*\(notebooks/(?P<name>\w+)\.ipynb\) \|[^|]*\|).*$"
-    return readme[:start] + re.sub(pattern, line, readme[start:end]) + readme[end:]
+def fresh_readme(readme: str, published: Path = PUBLISHED) -> str:
+    """`readme` with today's effects, its index's answers, and any runs at the paper's scale."""
+    claims = [
+        Claim.from_json(values)
+        for path in sorted(published.glob("*_claims.json"))
+        for values in json.loads(path.read_text(encoding="utf-8"))
+    ]
+    primary = {claim.primary: claim for claim in claims}
+
+    def effect(match: re.Match[str]) -> str:
+        return match["start"] + primary[int(match["number"])].effect
+
+    def index_line(match: re.Match[str]) -> str:
+        lines = answer_of(nbformat.read(ROOT / match["path"], 4))
+        bold = re.search(r"\*\*(.*?)\*\*", lines[0]) if lines else None
+        return f"{match['start']} {bold[1].rstrip(':')} |" if bold else match[0]
+
+    readme = re.sub(r"(?P<start><!-- claim (?P<number>\d+) -->)\S+ \[.*?\]", effect, readme)
+    readme = re.sub(
+        r"(?m)^(?P<start>\| \[.*?\]\((?P<path>notebooks/.*?)\) \|).*", index_line, readme
+    )
+    at_scale = [f"- {claim}" for claim in claims if "the paper's settings" in claim.where]
+    return between(readme, "at the paper's scale", "\n".join(at_scale))
+
+
+def with_opening(notebook: nbformat.NotebookNode, readme: str) -> nbformat.NotebookNode:
+    """`notebook` with its answer under its title, and the README's findings where it wants them."""
+    (findings,) = re.findall(r"(?s)<!-- findings -->\n(.*?)\n<!-- end of findings -->", readme)
+    findings = re.sub(r"\]\((?!http)", "](../", findings).replace("../notebooks/", "")
+    answer = "\n".join(answer_of(notebook)[:OPENING_LINES])
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = between(between(cell.source, "answer", answer), "findings", findings)
+    return notebook
 
 
 def main() -> None:
@@ -64,11 +94,13 @@ def main() -> None:
     every = sorted((ROOT / "notebooks").glob("*.ipynb"))
     chosen = [ROOT / "notebooks" / f"{name}.ipynb" for name in args.names] or every
     with ThreadPoolExecutor(args.workers) as pool:
-        # The scorecard comes last, since it reads any records that the others have had to make.
-        for last in (False, True):
-            list(pool.map(execute, [n for n in chosen if (n.stem == "scorecard") == last]))
-    readme = ROOT / "README.md"
-    readme.write_text(with_findings(readme.read_text(encoding="utf-8")), encoding="utf-8")
+        list(pool.map(execute, [path for path in chosen if path.stem != "scorecard"]))
+    execute(ROOT / "notebooks" / "scorecard.ipynb")  # last, since it reads the others' claims
+
+    readme = fresh_readme((ROOT / "README.md").read_text(encoding="utf-8"))
+    (ROOT / "README.md").write_text(readme, encoding="utf-8")
+    for path in every:
+        nbformat.write(with_opening(nbformat.read(path, 4), readme), path)
 
 
 if __name__ == "__main__":

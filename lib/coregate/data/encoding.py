@@ -166,7 +166,7 @@ class Encoder:
         """What a piece follows, soft slots aside: "text", a "special" token, or nothing."""
         kinds = [piece.kind for piece in self.template.pieces[:index] if piece.kind != "soft"]
         if not kinds:
-            return "special" if self.settings.start_token else None
+            return None
         return "text" if kinds[-1] in ("literal", "field") else "special"
 
     def _check_template(self) -> None:

@@ -163,14 +163,8 @@ def _measured_rate(width: int, precision: str, device: Any) -> float:
 
     on_cpu = device.type == "cpu"
     shape, rows = Shape(2 if on_cpu else 6, width, 256), 4 if on_cpu else 32
-    config = GPT2Config(
-        shape.vocabulary,
-        n_embd=width,
-        n_layer=shape.layers,
-        n_head=max(1, width // 64),
-        bos_token_id=0,
-        eos_token_id=0,
-    )
+    sizes = {"n_embd": width, "n_layer": shape.layers, "n_head": max(1, width // 64)}
+    config = GPT2Config(vocab_size=shape.vocabulary, bos_token_id=0, eos_token_id=0, **sizes)
     with torch.device(device):
         backbone = AutoModelForCausalLM.from_config(config, attn_implementation=attention.PACKED)
     loading.prepare(backbone.requires_grad_(False).eval(), precision, trainable=False)

@@ -57,13 +57,21 @@ class Claim:
         """The verdict as an answer to the question."""
         return ANSWERS.get(self.verdict, self.verdict.capitalize())
 
+    @property
+    def effect(self) -> str:
+        """Our mean with its interval."""
+        return f"{self.ours:+.{self._digits}f}"
+
+    @property
+    def _digits(self) -> int:
+        return 1 if self.margin >= 0.5 else 2 if self.margin >= 0.05 else 3
+
     def __str__(self) -> str:
         """The answer and its numbers, in Markdown."""
-        count = len(self.ours.by_seed)
-        digits = 1 if self.margin >= 0.5 else 3
+        count, digits = len(self.ours.by_seed), self._digits
         text = (
             f"**{as_text(self.question)} {self.answer}.** With {as_text(self.where)}, the effect "
-            f"is {self.ours:+.{digits}f} {self.measure} over {count} {self.unit}{'s' * (count > 1)}"
+            f"is {self.effect} {self.measure} over {count} {self.unit}{'s' * (count > 1)}"
         )
         if not math.isnan(self.paper):
             text += f"; the paper has {self.paper:+z.{digits}f} {self.paper_note}".rstrip()

@@ -19,6 +19,7 @@ from coregate.utils.files import public_name, replacing
 from coregate.utils.metrics import classification_metrics
 
 FORMAT = 2
+_FOLDER_DIGEST = 16  # characters in a local model's revision; a commit on the hub has 40
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,10 +130,13 @@ class Record:
             )
         arguments: dict[str, Any] = vars(self.settings) | {"prompt": "softprompt"} | options
         backbone, revision = str(arguments["model"]), self.provenance.get("model_revision")
-        if not Path(backbone).is_dir():
+        if not Path(backbone).is_dir() and len(revision or "") != _FOLDER_DIGEST:
             arguments["revision"] = revision
-        elif revision and model_revision(backbone) != revision:
-            raise ValueError(f"The model in {backbone} is not the one that this run was made with.")
+        elif revision and not (Path(backbone).is_dir() and model_revision(backbone) == revision):
+            raise ValueError(
+                f"{backbone!r} is no folder with the model that this run was made with. "
+                "Give that folder as model=."
+            )
         model = PromptClassifier(**arguments)
         vectors = model.prompt.get_parameter("vectors")
         vectors.data = vectors.new_tensor(array_from_json(self.probes["prompt"]))

@@ -55,7 +55,8 @@ class Table:
         self.format = format_of(self.path)
         if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises for a long text)
             raise ValueError(
-                f"There is no file {str(path)[:200]!r}. Text given as rows is read as a path."
+                f"There is no file {str(path)[:200]!r}, seen from {Path.cwd()}. "
+                "Text given as rows is read as a path."
             )
         with self._naming_the_file():
             if self.format not in FORMATS:

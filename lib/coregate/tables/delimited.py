@@ -81,11 +81,16 @@ def _splits_header(lines: Lines, separator: str, columns: Collection[str]) -> bo
 def _merged_rows(lines: Lines, dialect: Dialect, columns: Collection[str]) -> int | None:
     """The first line of quoted lines that could each be a row, between two stray marks."""
     separator, preview = dialect["delimiter"], _preview(lines, dialect)
-    width = len(preview[grid.header_index(preview, columns)][1]) if preview else 0
+    start, header = preview[grid.header_index(preview, columns)] if preview else (1, [])
+    # A separator at a line's end is a sign of prose. So is a space after it, unless the header has one.
+    is_spaced = f"{separator} " in next(islice(lines(), start - 1, None), "")
+    between_cells = re.compile(re.escape(separator) + ("(?!$)" if is_spaced else "(?! |$)"))
     could_be_rows = {}
     for number, found in cells(lines(), dialect):
         if len(own_lines := separator.join(found).split("\n")) > 1:
-            could_be_rows[number] = all(x.count(separator) == width - 1 for x in own_lines)
+            could_be_rows[number] = all(
+                len(between_cells.split(x)) == len(header) for x in own_lines
+            )
     # A file that quotes any other text of several lines was written by a program that knows how.
     return min(could_be_rows, default=None) if all(could_be_rows.values()) else None
 

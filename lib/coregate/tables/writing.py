@@ -40,7 +40,7 @@ def label_table(
     probabilities = model.predict_proba(table)
     added = probabilities.round(6).add_prefix("probability of ")
     added.insert(0, "prediction", probabilities.idxmax(axis="columns"))
-    while added.columns.isin(columns).any():
+    while set(added) & set(columns):
         added = added.add_prefix("new ")
 
     if table.format == path.suffix.lower() == ".parquet":  # in Arrow, where every type survives

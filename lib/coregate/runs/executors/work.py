@@ -77,12 +77,9 @@ class Work:
                         if ours is False or name not in self.left():
                             continue
                         starting(name)
-                        try:
-                            if too_large:
-                                raise too_large
-                            self._make(name, device, advance)
-                        except Exception as error:
-                            self.log(name).write_text(traceback.format_exc(), encoding="utf-8")
+                        if error := too_large or self._attempt(name, device, advance):
+                            told = "".join(traceback.format_exception(error))
+                            self.log(name).write_text(told, encoding="utf-8")
                             if model and isinstance(error, WeightsDoNotFit):
                                 too_large = error
                             yield name, error
@@ -118,7 +115,10 @@ class Work:
                 times.append(path.stat().st_mtime)
         return len(self.left()), max(times)
 
-    def _make(self, name: str, device: torch.device, advance: Callable[[float], object]) -> None:
+    def _attempt(
+        self, name: str, device: torch.device, advance: Callable[[float], object]
+    ) -> Exception | None:
+        """Make one job's record, or return the error."""
         job, checkpoints = self.jobs[name], self.folder / "checkpoints" / name
         writable = os.access(self.folder, os.W_OK)  # retraining needs no right to write there
         task, precision = self.tasks[job.task, job.split], self.retrained.get(name)
@@ -128,9 +128,12 @@ class Work:
             )
             write_record(self.path(name), record)
             shutil.rmtree(checkpoints, ignore_errors=True)
+        except Exception as error:
+            return error
         finally:
             with suppress(OSError):
                 checkpoints.rmdir()  # if it holds nothing to go on from
+        return None
 
     def _frozen_model(self, name: str) -> str | None:
         job = self.jobs[name]

@@ -1,0 +1,44 @@
+"""Links between the README, the manual and the notebooks lead somewhere, and findings agree."""
+
+import re
+
+import nbformat
+import pytest
+
+import publish
+from support import ROOT, links, pages, prose
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
+
+
+@pytest.mark.parametrize("page", pages(ROOT), ids=lambda page: page.name)
+def test_links_reach_their_file_and_heading(page):
+    for name, anchor in links(page):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor.lower() in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_names_every_notebook():
+    linked = {name.rpartition("/")[2] for name, _ in links(ROOT / "README.md")}
+    assert {path.name for path in ROOT.glob("notebooks/*.ipynb")} <= linked
+
+
+def test_the_readme_s_numbers_and_answers_are_the_notebooks():
+    readme = (ROOT / "README.md").read_text()
+    assert publish.fresh_readme(readme) == readme
+    for pattern, other in [
+        (r"(table1_main.ipynb\) \|).*", r"\1 Yes. |"),
+        (r"(claim 2 -->)\S+", r"\1+9"),
+    ]:
+        altered = re.sub(pattern, other, readme)
+        assert altered != readme == publish.fresh_readme(altered)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_opens_with_the_answer_that_it_computes(path):
+    readme = (ROOT / "README.md").read_text()
+    assert publish.with_opening(nbformat.read(path, 4), readme) == nbformat.read(path, 4)
