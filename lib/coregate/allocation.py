@@ -6,31 +6,17 @@ from pathlib import Path
 
 
 def tune_allocator() -> None:
-    """Set both switches below, for this process and those that it starts.
+    """Set two switches, for this process and those that it starts.
 
-    Importing coregate does not. A notebook's `Experiment.start` and a sweep's workers call this,
-    and a program of your own may, before it makes its first tensor.
+    Importing coregate does not. A notebook's `Experiment` and a sweep's workers call this, and a
+    program of your own may, before it makes its first tensor.
     """
-    ask_for_huge_pages()
-    keep_few_kernels()
-
-
-def ask_for_huge_pages() -> None:
-    """Put large tensors in huge pages, where Linux gives those only on request.
-
-    Fine-tuning frees and allocates every gradient at each step, and faulting them in page by page
-    took a sixth of the time.
-    """
+    # Fine-tuning frees and allocates every gradient at each step, and faulting them in page by
+    # page is slow. So ask for huge pages, where Linux gives those only on request.
     with suppress(OSError):
         if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-
-def keep_few_kernels() -> None:
-    """Keep the bf16 kernels of a few passes, in place of a thousand.
-
-    Nearly every pass has a new number of tokens, so an old kernel is seldom used again, and each
-    one that is kept holds a piece of the heap.
-    """
+    # Nearly every pass has a new number of tokens, so an old bf16 kernel is seldom used again, and
+    # each one that is kept holds a piece of the heap.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")

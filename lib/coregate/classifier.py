@@ -36,7 +36,7 @@ from coregate.training import loop
 from coregate.training.checkpoint import CHECKPOINT_SECONDS, Checkpoint, run_key
 from coregate.utils.checks import alike, one_of, whole_number
 from coregate.utils.devices import resolve_device, resolve_precision
-from coregate.utils.files import find, hub_commit, public_name
+from coregate.utils.files import find, hub_commit, without_paths
 from coregate.utils.metrics import classification_metrics
 from coregate.utils.progress import bar, quiet_loading
 
@@ -124,9 +124,8 @@ class PromptClassifier:
         self._backbone_was_trained = False
 
     def __repr__(self) -> str:
-        settings = self.settings.to_json(defaults=False) | {
-            "label_words": self.settings.label_words
-        }
+        settings = self.settings.to_json(defaults=False)
+        settings["label_words"] = self.settings.label_words
         shown = ", ".join(f"{name}={value!r}" for name, value in settings.items())
         state = f"trained for {len(self.history)} steps" if self.history else "untrained"
         return f"<PromptClassifier, {state}: {shown}>"
@@ -226,31 +225,13 @@ class PromptClassifier:
         rates = self.settings.peak_rate, self.settings.backbone_learning_rate
         return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
 
-    def predict(
-        self,
-        rows: Rows,
-        *,
-        demonstrations: Rows | None = None,
-        gate_values: ArrayLike | None = None,
-    ) -> list[Any]:
-        """The likeliest label of each row, in row order. No row sees another."""
-        found = self.predict_proba(rows, demonstrations=demonstrations, gate_values=gate_values)
-        return [self.labels[i] for i in found.to_numpy().argmax(1)]
+    def predict(self, rows: Rows, **options: Any) -> list[Any]:
+        """The likeliest label of each row, in row order. `options` are those of `label_scores`."""
+        return [self.labels[i] for i in self.label_scores(rows, **options).to_numpy().argmax(1)]
 
-    def predict_proba(
-        self,
-        rows: Rows,
-        *,
-        demonstrations: Rows | None = None,
-        gate_values: ArrayLike | None = None,
-    ) -> pd.DataFrame:
-        """The softmax of the label words' log-probabilities, with one column for each label.
-
-        `demonstrations` are labelled rows that a causal model reads before every row, each with its
-        own copy of the prompt. `gate_values` replaces the rows' own: one for all, one for each
-        channel, or (rows, D).
-        """
-        scores = self.label_scores(rows, demonstrations=demonstrations, gate_values=gate_values)
+    def predict_proba(self, rows: Rows, **options: Any) -> pd.DataFrame:
+        """The softmax of `label_scores`, with one column for each label."""
+        scores = self.label_scores(rows, **options)
         probabilities = torch.tensor(scores.to_numpy()).softmax(1).numpy()
         return pd.DataFrame(probabilities, index=scores.index, columns=self.labels)
 
@@ -261,7 +242,12 @@ class PromptClassifier:
         demonstrations: Rows | None = None,
         gate_values: ArrayLike | None = None,
     ) -> pd.DataFrame:
-        """The same before the softmax: a causal model's log-probabilities, or a mask's logits."""
+        """Each label's log-probability in a causal model, or its logit at a mask.
+
+        No row sees another. `demonstrations` are labelled rows that a causal model reads before
+        every row, each with its own copy of the prompt. `gate_values` replaces the rows' own: one
+        for all, one for each channel, or (rows, D).
+        """
         shown = self._demonstrations(demonstrations)
         examples = ExampleStream(rows, self.encoder, shown)
         gates = None if gate_values is None else self._given_gates(gate_values, len(examples))
@@ -308,19 +294,9 @@ class PromptClassifier:
                     self.backbone.save_pretrained(weights / "backbone", max_shard_size="1000GB")
                     self.tokenizer.save_pretrained(weights / "backbone")
 
-        names = {
-            name: public_name(getattr(settings, name)) for name in ("model", "similarity_model")
-        }
-        saved.write(
-            path,
-            write_weights,
-            settings=settings.to_json() | names,
-            registered=self._entries,
-            backbone=saved.describe_backbone(
-                self.backbone, settings.model, self.revision, included
-            ),
-            history=self.history,
-        )
+        backbone = saved.describe_backbone(self.backbone, settings.model, self.revision, included)
+        content = {"settings": without_paths(settings.to_json()), "registered": self._entries}
+        saved.write(path, write_weights, **content, backbone=backbone, history=self.history)
 
     @classmethod
     def load(
@@ -340,10 +316,8 @@ class PromptClassifier:
         manifest = saved.read(path)
         if manifest.backbone is None:
             return SimpleClassifier.load(path, str(resolve_device(options.get("device", "auto"))))
-        settings, included = (
-            saved.settings_of(path, manifest, check_code),
-            manifest.backbone.included,
-        )
+        settings = saved.settings_of(path, manifest, check_code)
+        included = manifest.backbone.included
         arguments = vars(settings) | {name: x for name, x in options.items() if x is not None}
         arguments |= saved.find_backbone(path, manifest, os.fspath(model) if model else None)
         # An included backbone loads as one to be trained, which keeps all its weights in fp32.
@@ -457,9 +431,7 @@ class PromptClassifier:
         return list(bar(batches, visible=self.progress, **look))
 
     def _backward(self, examples: Sequence[Example], progress: float = 0.0) -> float:
-        return self._within_memory(
-            lambda network: network.backward(examples, progress), training=True
-        )
+        return self._within_memory(lambda net: net.backward(examples, progress), training=True)
 
     def _scores(self, examples: Sequence[Example]) -> Tensor:
         return self._within_memory(lambda network: network.scores(examples))

@@ -10,13 +10,8 @@ from pathlib import Path
 
 from coregate.utils.files import MARKER, project_root, replacing, shipped
 
-_CONTENT = (
-    "notebooks/*.ipynb",
-    "benchmarks/*.py",
-    "docs/*.md",
-    "figures/published/*.*",
-    "figures/runs/*.json",
-)
+_CONTENT = ["notebooks/*.ipynb", "benchmarks/*.py", "docs/*.md"]
+_CONTENT += ["figures/published/*.*", "figures/runs/*.json"]
 _LAB = Path(__file__).parent / "lab"  # JupyterLab's settings, and the README of a laid-out folder
 
 
@@ -48,13 +43,9 @@ def lab_command(root: Path) -> list[str]:
     """JupyterLab on the whole project, so that every link opens, starting at the first notebook."""
     start = root / "notebooks" / "00_start_here.ipynb"
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.app_settings_dir={_LAB}"]
-    return [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        *options,
-        *([str(start)] if start.is_file() else []),
-    ]
+    if start.is_file():
+        options.append(str(start))
+    return [sys.executable, "-m", "jupyterlab", *options]
 
 
 def predict(args: argparse.Namespace) -> None:

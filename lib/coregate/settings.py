@@ -9,7 +9,7 @@ import numpy as np
 
 from coregate import registry
 from coregate.models.template import Template
-from coregate.utils.checks import number_within, one_of, positive_number, whole_number
+from coregate.utils.checks import make_whole, number_within, one_of, positive_number
 
 Label = str | int | float | bool
 
@@ -66,6 +66,8 @@ class Settings:
     phrase_scoring: str = "sum"
 
     def __post_init__(self) -> None:
+        make_whole(self, prefix_length=1, sequence_size=1, batch_size=1, max_length=1, seed=0)
+        make_whole(self, epochs=1, steps=1, eval_every=1, patience=1)
         for name, value in self._plain_values().items():
             object.__setattr__(self, name, value)
         for name, choices in _CHOICES.items():
@@ -136,11 +138,6 @@ class Settings:
             if not isinstance(value, str | os.PathLike) or not os.fspath(value):
                 raise ValueError(f"{name} must be a hub name or a folder, not {value!r}.")
             values[name] = os.path.expanduser(value)  # noqa: PTH111 (a hub name is no Path)
-        for name in ("prefix_length", "sequence_size", "batch_size", "max_length"):
-            values[name] = whole_number(name, getattr(self, name))
-        for name in ("epochs", "steps", "eval_every", "patience"):
-            if getattr(self, name) is not None:
-                values[name] = whole_number(name, getattr(self, name))
         if self.learning_rate is not None:
             values["learning_rate"] = positive_number("learning_rate", self.learning_rate)
         rate = "backbone_learning_rate"
@@ -151,7 +148,6 @@ class Settings:
             if not isinstance(switch := getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {switch!r}.")
             values[name] = bool(switch)
-        values["seed"] = whole_number("seed", self.seed, minimum=0)
         return values
 
     def prompt_trait(self, name: str, default: Any = None) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from coregate.data.catalog import BENCHMARKS, read_original
 from coregate.data.rows import Row
 from coregate.data.tasks import Dataset, Task, as_dataset, data_folder, load_task
-from coregate.utils.checks import whole_number
+from coregate.utils.checks import make_whole
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,7 @@ class Draw:
     dev_rows: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "seed", whole_number("A draw's seed", self.seed, minimum=0))
-        object.__setattr__(self, "train_rows", whole_number("train_rows", self.train_rows))
-        object.__setattr__(self, "dev_rows", whole_number("dev_rows", self.dev_rows, minimum=0))
-        if self.test_rows is not None:
-            object.__setattr__(self, "test_rows", whole_number("test_rows", self.test_rows))
+        make_whole(self, seed=0, train_rows=1, test_rows=1, dev_rows=0)
 
     def of(self, task: Task) -> Task:
         """`task` with the drawn rows in place of its own."""
@@ -88,10 +84,7 @@ class Split:
     test_rows: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "seed", whole_number("A split's seed", self.seed, minimum=0))
-        object.__setattr__(self, "shots", whole_number("shots", self.shots))
-        if self.test_rows is not None:
-            object.__setattr__(self, "test_rows", whole_number("test_rows", self.test_rows))
+        make_whole(self, seed=0, shots=1, test_rows=1)
 
 
 def few_shot(

@@ -60,12 +60,8 @@ class Layout:
                 assert own is not None
                 block[: own.shape[0], : own.shape[1]] = own
         tokens = is_token.flatten().nonzero()[:, 0]
-        padding = Padding(
-            queries.to(device),
-            keys.to(device),
-            None if mask is None else mask.to(device),
-            tokens.to(device),
-        )
+        mask = None if mask is None else mask.to(device)
+        padding = Padding(queries.to(device), keys.to(device), mask, tokens.to(device))
         sources = None if self.sources is None else self.sources.to(device)
         return replace(self, sources=sources, padding=padding)
 

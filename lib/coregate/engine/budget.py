@@ -66,14 +66,8 @@ def within_memory(
     Each time the memory runs out, the work starts again with half the budget, as if for the first
     time. If one sequence alone is too much for training, gradient checkpointing is tried.
     """
-    modules = [network.prompt, network.gate, network.backbone] if training else []
-    trained = [
-        p
-        for module in modules
-        if module is not None
-        for p in module.parameters()
-        if p.requires_grad
-    ]
+    modules: Any = [network.prompt, network.gate, network.backbone] if training else []
+    trained = [p for p in torch.nn.ModuleList(modules).parameters() if p.requires_grad]
     device = network.backbone.device
     for attempt in _ever_smaller(network, training):
         try:

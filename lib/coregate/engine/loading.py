@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from safetensors import SafetensorError
 from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.pytorch_utils import Conv1D
@@ -32,9 +32,9 @@ def inspect_model(name: str, **hub: Any) -> tuple[Any, Any]:
 
     `hub` may hold a `revision` and a `token`.
     """
-    config = _load(transformers.AutoConfig, name, **hub)
+    config = _load(AutoConfig, name, **hub)
     _check_architecture(name, config)
-    tokenizer = _load(transformers.AutoTokenizer, name, **hub)
+    tokenizer = _load(AutoTokenizer, name, **hub)
     if not tokenizer("text", add_special_tokens=False)["input_ids"]:
         raise ValueError(f"{name!r} has no tokenizer; save one into the same folder.")
     return config, tokenizer
@@ -42,17 +42,10 @@ def inspect_model(name: str, **hub: Any) -> tuple[Any, Any]:
 
 def _load_weights(name: str, config: Any, **options: Any) -> Any:
     """The model in fp32, with its LM head. `options` are those of `from_pretrained`."""
-    model, report = _load(
-        transformers.AutoModelForMaskedLM
-        if is_masked(config)
-        else transformers.AutoModelForCausalLM,
-        name,
-        config=config,
-        dtype=torch.float32,
-        output_loading_info=True,
-        use_kernels=False,  # or training on a GPU would download native code
-        **options,
-    )
+    auto = AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM
+    options |= {"config": config, "dtype": torch.float32, "output_loading_info": True}
+    # With kernels, training on a GPU would download native code.
+    model, report = _load(auto, name, use_kernels=False, **options)
     if missing := sorted(report["missing_keys"]):
         in_body = missing[0].startswith(f"{model.base_model_prefix}.")
         part = "complete set of weights" if in_body else "LM head"
@@ -116,15 +109,14 @@ def prepare(model: Any, precision: str, trainable: bool) -> None:
     In bf16 only a frozen model's block matrices are cast. Embeddings, norms, the residual stream
     and the head stay in fp32: GPT-2's logits lie near -100, where bf16's values are 0.5 apart.
     """
+    head = model.get_output_embeddings()
     for module in list(model.base_model.modules()):
         if isinstance(getattr(module, "act", None), NewGELUActivation):
             module.act = nn.GELU(approximate="tanh")  # the same function, in one kernel
-        in_block = (
-            type(module) in (nn.Linear, Conv1D) and module is not model.get_output_embeddings()
-        )
+        in_block = type(module) in (nn.Linear, Conv1D) and module is not head
         if precision == "bf16" and not trainable and in_block:
             module.to(torch.bfloat16)
-    products.speed_up(model)
+    products.speed_up(model, precision)
 
 
 def load_backbone(

@@ -1,6 +1,7 @@
 """A backbone's matrix products on x86 by oneDNN, where that is faster than torch's own way.
 
-In fp32 it is so for the few rows that reach the output layer, and with AVX512 in the blocks too.
+In fp32 it is so for the few rows that reach the output layer. It is so in the blocks too on AMD's
+processors with AVX512, which torch's MKL does not use there.
 In bf16 torch uses oneDNN by itself, but rearranges a weight for every product. For a frozen weight
 we do that once, which doubles the rate of a product with a few hundred rows.
 """
@@ -18,22 +19,18 @@ from transformers.pytorch_utils import Conv1D
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 _ON_X86 = torch.backends.mkldnn.is_available() and _CAPABILITY in ("AVX2", "AVX512")
 _HAS_BF16 = _ON_X86 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_MKL_LACKS_AVX512 = _CAPABILITY == "AVX512" and "AMD" in str(torch.cpu.get_capabilities())
 _USUAL_ROWS = 256  # of an input, for which oneDNN chooses a weight's layout
 _ARRANGED = WeakTensorKeyDictionary()  # kept outside the modules, which must stay copyable
 
 
-def speed_up(backbone: Any) -> None:
-    """Give oneDNN those of a language model's layers that it computes faster."""
-    part = backbone if _CAPABILITY == "AVX512" else backbone.get_output_embeddings()
-    if part is not None:
-        use_onednn(part)
-
-
-def use_onednn(model: nn.Module) -> None:
-    """Change how the model's linear layers multiply. Their weights and names stay as they are."""
-    for module in model.modules():
-        if type(module) in _REPLACED_BY:
-            module.__class__ = _REPLACED_BY[type(module)]
+def speed_up(backbone: Any, precision: str) -> None:
+    """Give oneDNN the layers that it computes faster. Their weights and names stay as they are."""
+    whole = precision == "bf16" or _MKL_LACKS_AVX512
+    if (part := backbone if whole else backbone.get_output_embeddings()) is not None:
+        for module in part.modules():
+            if type(module) in _REPLACED_BY:
+                module.__class__ = _REPLACED_BY[type(module)]
 
 
 def applies(x: Tensor, weight: Tensor) -> bool:

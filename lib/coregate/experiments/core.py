@@ -1,6 +1,5 @@
 """The settings of CoRe's runs at each of the three scales, which differ in settings alone."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,7 +11,7 @@ from coregate.data.tasks import Task, built_in_name
 from coregate.data.tokens import suited_to
 from coregate.models.template import placeholder_for
 from coregate.report.tables import PROMPT_NAMES, published
-from coregate.runs import Draw, Osgr, Run
+from coregate.runs import Draw, Run
 from coregate.settings import Settings
 from coregate.utils.checks import one_of
 
@@ -28,27 +27,14 @@ class Profile:
     models: tuple[str, ...]
     seeds: int
     note: str
-    similarity_model: str = Settings.similarity_model
 
 
+_QUICK = "A few steps on a bundled sample show that the code runs; the scores mean nothing more."
+_CPU = "The real benchmarks, with a smaller model and a shorter schedule than the paper's."
 PROFILES = {
-    "quick": Profile(
-        ("distilbert/distilgpt2",),
-        seeds=2,
-        note="A few steps on a bundled sample. It shows that the code runs; the scores mean "
-        "nothing more.",
-    ),
-    "cpu": Profile(
-        ("openai-community/gpt2",),
-        seeds=3,
-        note="The real benchmarks, with a smaller model and a shorter schedule than the paper's.",
-    ),
-    "paper": Profile(
-        tuple(PAPER_MODELS),
-        seeds=10,
-        note="The published models and settings, for GPUs.",
-        similarity_model="sentence-transformers/stsb-roberta-large",
-    ),
+    "quick": Profile(("distilbert/distilgpt2",), 2, _QUICK),
+    "cpu": Profile(("openai-community/gpt2",), 3, _CPU),
+    "paper": Profile(tuple(PAPER_MODELS), 10, "The published models and settings, for GPUs."),
 }
 
 # Their tokenizers add no start token, and have one token for each built-in label word.
@@ -65,9 +51,6 @@ _PAPER_STEPS = 20 * 78
 
 # Chosen on rows held out of CB's training set; docs/study.md lists the pilots.
 _CPU_RATES = {"p-tuning": 1.6e-3, "softprompt": 2e-2, "prefix": 2e-4}
-_CPU_BATCH_SIZE = 8
-_CPU_CB_EPOCHS = 3
-_CPU_STEPS = 200  # on the other tasks, where it has not been piloted
 
 
 @dataclass(frozen=True)
@@ -91,11 +74,6 @@ DRAWN = {
 }
 _DRAWN_RATES = {"softprompt": 5e-2, "prefix": 2e-4}
 _DRAWN_SEEDS = 12
-_QUICK_TEST_ROWS = 32
-
-# The steps whose OSGR is measured, and a schedule that reaches past them.
-OSGR_WINDOWS = {"quick": Osgr(2, after_epochs=1), "cpu": Osgr(16), "paper": Osgr(100)}
-_OSGR_TEST_ROWS = 100  # of a drawn task, since they are scored again at every measured step
 
 
 def core_settings(
@@ -112,9 +90,9 @@ def core_settings(
     or a prefix before the example. A `Task` of your own has its labels as its label words.
     """
     one_of("profile", profile, PROFILES)
-    is_ours = prompt in PROMPT_NAMES  # and then torch need not be loaded to ask
     fills = "prefix" if prompt == "prefix" else "slots"
-    fills = fills if is_ours else getattr(registry.lookup("prompt", prompt), "fills", "slots")
+    if prompt not in PROMPT_NAMES:  # for those, torch need not be loaded to ask
+        fills = getattr(registry.lookup("prompt", prompt), "fills", "slots")
     if fills not in ("slots", "prefix"):
         raise ValueError(f"CoRe trains soft slots or a prefix, and {prompt!r} has neither.")
     name = built_in_name(task)
@@ -133,12 +111,11 @@ def core_settings(
     values |= _schedule(profile, model, name, prompt, sequence_size)
     if overrides.keys() & {"epochs", "steps"}:
         values |= {"epochs": None, "steps": None}
-    if overrides.get("sampling", "standard") != "standard":
-        values["similarity_model"] = PROFILES[profile].similarity_model
+    if profile == "paper" and overrides.get("sampling", "standard") != "standard":
+        values["similarity_model"] = "sentence-transformers/stsb-roberta-large"
     if not name or str(model) not in _PLAIN_TOKENIZERS or "label_words" in overrides:
-        asked = Settings(
-            model, **{key: (values | overrides)[key] for key in ("template", "label_words")}
-        )
+        given = values | overrides
+        asked = Settings(model, given["template"], given["label_words"])
         with suppress(ValueError):  # its records can be read even if the model is out of reach
             values |= suited_to(_tokenizer(asked.model), asked.template, asked.label_words)
     return Settings(model, prompt=prompt, sequence_size=sequence_size, **values | overrides)
@@ -151,31 +128,8 @@ def core_run(profile: str, model: str, task: str | Task, prompt: str, **changes:
         task = AG_NEWS if task == "ag_news" and profile != "paper" else task
         draw = Draw(settings.seed, drawn.train_rows, drawn.test_rows if profile == "cpu" else None)
         if profile == "quick":
-            draw = replace(draw, train_rows=24, test_rows=_QUICK_TEST_ROWS)
+            draw = replace(draw, train_rows=24, test_rows=32)
     return Run(task, settings, draw=draw)
-
-
-def with_osgr(run: Run, profile: str, window: Osgr | None = None, *, lengthen: bool = True) -> Run:
-    """`run`, measuring its OSGR. With `lengthen`, its schedule is set to reach past the window."""
-    lengths = {"quick": {"steps": 14, "epochs": None}, "cpu": {"epochs": 4, "steps": None}}
-    changes: dict[str, Any] = lengths.get(profile, {}) if lengthen else {}
-    draw = run.draw
-    if draw and profile == "cpu":
-        draw = replace(draw, test_rows=_OSGR_TEST_ROWS)
-        if lengthen:  # on few rows, the measured steps take more than the last epoch
-            usual, per_epoch = OSGR_WINDOWS[profile], run.settings.steps_per_epoch(draw.train_rows)
-            changes["epochs"] = usual.after_epochs + math.ceil(usual.steps / per_epoch)
-    settings = replace(run.settings, **changes)
-    return replace(run, settings=settings, draw=draw, osgr=window or OSGR_WINDOWS[profile])
-
-
-def pilot_of(run: Run, profile: str) -> Run:
-    """`run`, scored on rows held out of training. It takes a seed of its own, so that a lucky start
-    cannot flatter both the choice and the run that is chosen."""
-    seed = 100 + run.settings.seed
-    held_out = 24 if profile == "quick" else 400 if run.draw else 50
-    draw = run.draw and replace(run.draw, seed=seed, test_rows=None)
-    return replace(run, holdout=held_out, draw=draw, settings=replace(run.settings, seed=seed))
 
 
 def seed_count(profile: str, model: str, task: str | Task) -> int:
@@ -214,8 +168,8 @@ def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> di
         rate = drawn.rate if prompt == "p-tuning" else _DRAWN_RATES.get(prompt)
         return sizes | {"learning_rate": rate, "precision": "fp32"}
     if profile == "cpu":
-        length = {"epochs": _CPU_CB_EPOCHS} if task == "cb" else {"steps": _CPU_STEPS}
-        return length | {"batch_size": _CPU_BATCH_SIZE, "learning_rate": _CPU_RATES.get(prompt)}
+        length = {"epochs": 3} if task == "cb" else {"steps": 200}  # only CB's was piloted
+        return length | {"batch_size": 8, "learning_rate": _CPU_RATES.get(prompt)}
     rate = _paper_rate(model, prompt, size)
     epochs = _PAPER_EPOCHS.get(task, 30 * (task in DRAWN))
     return ({"epochs": epochs} if epochs else {"steps": _PAPER_STEPS}) | {"learning_rate": rate}

@@ -1,6 +1,6 @@
 """The settings of IGATE and its baselines at each of the three scales.
 
-docs/igate.md gives the source of every template, label word and rate.
+docs/methods.md gives the source of every template, label word and rate.
 """
 
 import re
@@ -142,9 +142,8 @@ def igate_run(
     splits to share their initial weights, an interval over them would miss that variation."""
     split = split if isinstance(split, Split) else Split(split, *SCALES[profile][1:3])
     seed = 1000 * split.seed + repeat
-    return Run(
-        task, igate_settings(profile, model, task, method, seed=seed, **changes), split=split
-    )
+    settings = igate_settings(profile, model, task, method, seed=seed, **changes)
+    return Run(task, settings, split=split)
 
 
 def has_published_schedule(settings: Settings, task: str) -> bool:
@@ -152,15 +151,8 @@ def has_published_schedule(settings: Settings, task: str) -> bool:
     if settings.model != PAPER_MODEL or settings.prompt != "p-tuning" or task not in CLOZES:
         return False
     theirs = igate_settings("paper", PAPER_MODEL, task, "p-tuning")
-    same = (
-        "template",
-        "steps",
-        "eval_every",
-        "batch_size",
-        "learning_rate",
-        "backbone_learning_rate",
-        "train_backbone",
-    )
+    same = ["template", "steps", "eval_every", "batch_size", "train_backbone"]
+    same += ["learning_rate", "backbone_learning_rate"]
     return all(getattr(settings, name) == getattr(theirs, name) for name in same)
 
 

@@ -84,16 +84,12 @@ def show(
 
 def operations(run: Run) -> float:
     """A weight costs two operations a token forward, two back, and two for its own gradient."""
-    settings, about = run.settings, BENCHMARKS.get(built_in_name(run.task))
-    if isinstance(run.task, Task):
-        rows, test_rows, classes = (
-            len(run.task.train),
-            len(run.task.validation),
-            len(run.task.labels),
-        )
-    elif about:
-        (rows, test_rows), classes = about.rows, len(about.labels)
-    length = min(about.tokens if about else 20, settings.max_length)
+    settings, task = run.settings, run.task
+    about = BENCHMARKS[built_in_name(task) or "sample-nli"]  # a user's texts are taken to be short
+    (rows, test_rows), classes = about.rows, len(about.labels)
+    if isinstance(task, Task):
+        rows, test_rows, classes = len(task.train), len(task.validation), len(task.labels)
+    length = min(about.tokens, settings.max_length)
     if run.holdout:
         rows, test_rows = max(1, rows - run.holdout), run.holdout
     if choice := run.draw or run.split:
@@ -115,13 +111,12 @@ def operations(run: Run) -> float:
 
 
 def _describe(job: Job, due: bool, device: Any) -> dict[str, Any]:
-    row = {
+    row: dict[str, Any] = {
         "name": job.name,
         "model": "measurements",
         "task": task_title(job.task_name),
-        "to_run": due,
     }
-    row |= dict.fromkeys(["hours", "memory_gb", "download_gb"], 0.0)
+    row |= {"to_run": due, "hours": 0.0, "memory_gb": 0.0, "download_gb": 0.0}
     if not isinstance(job, Run):
         return row
     settings = job.settings

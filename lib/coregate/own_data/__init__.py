@@ -6,17 +6,3 @@ from coregate.own_data.trial import Trial
 from coregate.own_data.wording import Wordings, propose_label_words, propose_template
 from coregate.simple import SimpleClassifier
 from coregate.tables.writing import label_table
-
-__all__ = [
-    "Fold",
-    "Labelled",
-    "SimpleClassifier",
-    "Trial",
-    "Wordings",
-    "cross_validation",
-    "hold_out",
-    "label_table",
-    "labelled",
-    "propose_label_words",
-    "propose_template",
-]

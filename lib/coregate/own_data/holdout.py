@@ -10,8 +10,6 @@ from scipy import sparse
 from coregate.own_data.columns import Labelled
 from coregate.utils.checks import fold, number_within, whole_number, words_of
 
-SMALL_TABLE = 300  # rows; a fifth of fewer would be too few to test on
-FOLDS = 4
 _ALIKE = 0.8  # the cosine of two rows' TF-IDF weights from which they are near-duplicates
 
 
@@ -46,7 +44,7 @@ def hold_out(
     return {"train": train} | {part: data.rows.loc[sorted(rows)] for part, rows in held.items()}
 
 
-def cross_validation(data: Labelled, folds: int = FOLDS, seed: int = 0) -> list[Fold]:
+def cross_validation(data: Labelled, folds: int = 4, seed: int = 0) -> list[Fold]:
     """Stratified folds in which every text is tested once. Duplicates stay in one fold."""
     from sklearn.model_selection import StratifiedKFold  # slow to import
 

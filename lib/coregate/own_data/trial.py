@@ -84,10 +84,8 @@ class Trial:
         differences = self._right(name) - self._right(over)
         found = estimate(differences)
         # Agresti and Min's interval for paired proportions covers the rows, and is never a point.
-        rows, wins, losses = (
-            len(self.test),
-            *((sign * differences > 0).mean(0).sum() for sign in (1, -1)),
-        )
+        rows = len(self.test)
+        wins, losses = (differences > 0).mean(0).sum(), (differences < 0).mean(0).sum()
         centre = (wins - losses) / (rows + 2)
         half = 1.96 * math.sqrt((wins + losses + 1) / (rows + 2) - centre**2) / math.sqrt(rows + 2)
         low = np.fmin(found.low, min(100 * (centre - half), found.mean))

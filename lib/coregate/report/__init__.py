@@ -18,7 +18,7 @@ from coregate.report.plots import (
     series_style,
     use_style,
 )
-from coregate.report.stats import Estimate, contrast, estimate, gain, over_seeds, percentage, score
+from coregate.report.stats import Estimate, contrast, estimate, gain, over_seeds, score
 from coregate.report.tables import (
     PROMPT_NAMES,
     best_on_dev,
@@ -32,45 +32,3 @@ from coregate.report.tables import (
     summary,
 )
 from coregate.report.verdicts import Claim, as_text, learned, verdict
-
-__all__ = [
-    "PROMPT_NAMES",
-    "REFERENCE",
-    "Claim",
-    "Comparison",
-    "Estimate",
-    "as_text",
-    "best_on_dev",
-    "compare",
-    "comparison_plot",
-    "contrast",
-    "curve_plot",
-    "curves",
-    "describe",
-    "estimate",
-    "findings",
-    "gain",
-    "gate_swaps",
-    "heatmap",
-    "interval_line",
-    "interval_plot",
-    "learned",
-    "legend_handles",
-    "osgr",
-    "osgr_by_row",
-    "over_seeds",
-    "percentage",
-    "printed_arms",
-    "published",
-    "readable",
-    "rescored",
-    "results",
-    "save_figure",
-    "score",
-    "series_style",
-    "summary",
-    "task_title",
-    "to_latex",
-    "use_style",
-    "verdict",
-]

@@ -89,8 +89,10 @@ class Comparison:
                 continue
             terms = [(w / len(cells), runs) for own in cells["terms"] for w, runs in own]
             theirs, notes = cells["paper_gain"].mean(), []
+            measure = f"points of {METRIC_NAMES[metric]}"
             if metric == "log_loss":  # where less is better, and the papers print nothing
                 terms, theirs = [(-weight, runs) for weight, runs in terms], math.nan
+                measure = "nats of log-loss saved"
             ours = _effect(terms, metric)
             if metric != self.metric:
                 notes.append(f"of {METRIC_NAMES[self.metric]}")
@@ -100,11 +102,6 @@ class Comparison:
             said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
             place = describe(first, keys, terms[0][1][0])
             number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
-            measure = (
-                "nats of log-loss saved"
-                if metric == "log_loss"
-                else f"points of {METRIC_NAMES[metric]}"
-            )
             about = measure, self.unit, margin, theirs, " ".join(notes), number
             claims.append(Claim(question, place, ours, said, *about))
         return claims

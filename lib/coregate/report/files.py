@@ -73,9 +73,8 @@ def to_latex(table: pd.DataFrame) -> str:
             return ""
         if isinstance(value, Estimate | float):
             size = abs(value.mean if isinstance(value, Estimate) else value)
-            value = format(
-                value, ".1f" if size >= 10 else ".2f" if size >= 0.1 or size < 1e-9 else ".4f"
-            ).replace("-", "−")
+            decimals = 1 if size >= 10 else 4 if 1e-9 < size < 0.1 else 2
+            value = f"{value:.{decimals}f}".replace("-", "−")
         return re.sub(r"\s+", " ", str(value)).translate(str.maketrans(_LATEX))
 
     def line(values: Any) -> str:

@@ -62,10 +62,8 @@ def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
         for side in (positive, ~positive):
             correct[side] = (ranks[side] - stats.rankdata(log_odds[side])) / np.sum(~side)
         correct[~positive] = 1 - correct[~positive]
-        auc, share = (
-            correct[positive].mean(),
-            np.where(positive, positive.mean(), (~positive).mean()),
-        )
+        auc = correct[positive].mean()
+        share = np.where(positive, positive.mean(), (~positive).mean())
         found.append(auc + (correct - auc) / share)
     return np.mean(found, axis=0)
 

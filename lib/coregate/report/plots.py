@@ -103,9 +103,8 @@ def curve_plot(
                 ax.plot(line["step"], mean, ".-", color=colour, label=arm)
                 ax.fill_between(line["step"], low, high, color=colour, alpha=0.15, linewidth=0)
             if levels is not None and column in levels:
-                for _, level in levels[
-                    (levels[list(by)] == list(key)).all(axis="columns")
-                ].iterrows():
+                in_cell = (levels[list(by)] == list(key)).all(axis="columns")
+                for _, level in levels[in_cell].iterrows():
                     ax.axhline(level[column].mean, color="0.1", linestyle=":", label=level["arm"])
             if column.endswith("_gain"):
                 ax.axhline(0, **REFERENCE)
@@ -115,11 +114,8 @@ def curve_plot(
         )
         row[0].set_title(" ")  # room for that, which may be wider than its panel
     figure.suptitle(title)
-    figure.legend(
-        *axes[0, min(1, len(panels) - 1)].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=4,
-    )
+    entries = axes[0, min(1, len(panels) - 1)].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=4)
     return figure
 
 

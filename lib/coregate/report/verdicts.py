@@ -48,9 +48,9 @@ class Claim:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
         """A claim as a notebook has stored it, with null for NaN."""
-        ours = {name: math.nan if x is None else x for name, x in values["ours"].items()}
+        ours: Any = {name: math.nan if x is None else x for name, x in values["ours"].items()}
         paper = math.nan if values["paper"] is None else values["paper"]
-        return cls(**values | {"ours": Estimate(**ours), "paper": paper})
+        return replace(cls(**values), ours=Estimate(**ours), paper=paper)
 
     @property
     def answer(self) -> str:

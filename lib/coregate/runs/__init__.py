@@ -11,18 +11,3 @@ from coregate.runs.record import Record
 from coregate.runs.rules import SimpleRules
 from coregate.runs.store import RunStore
 from coregate.runs.sweep import sweep
-
-__all__ = [
-    "Curve",
-    "Draw",
-    "Executor",
-    "Measurement",
-    "Osgr",
-    "Record",
-    "Run",
-    "RunStore",
-    "SimpleRules",
-    "SweepError",
-    "digest",
-    "sweep",
-]

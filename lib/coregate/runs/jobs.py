@@ -16,7 +16,7 @@ from coregate.data.catalog import BENCHMARKS
 from coregate.data.splits import Draw, Split, few_shot
 from coregate.data.tasks import Task, built_in_name, load_task, task_name
 from coregate.settings import Settings
-from coregate.utils.checks import whole_number
+from coregate.utils.checks import make_whole
 from coregate.utils.files import folder_digests, hub_commit
 
 # Raise this when the mathematics of a run changes, which retires every recorded run. A speed-up
@@ -102,7 +102,7 @@ class Curve:
     every: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "every", whole_number("A curve's every", self.every))
+        make_whole(self, every=1)
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,7 @@ class Osgr:
     after_epochs: int = 3
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, whole_number(f"OSGR's {name}", value))
+        make_whole(self, steps=1, after_epochs=1)
 
     def window(self, settings: Settings, rows: int) -> range:
         """The measured steps, counted from 1, on a training set of this size."""

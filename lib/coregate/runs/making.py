@@ -80,12 +80,8 @@ def make(
     start, task = time.perf_counter(), job.rows(task)
     config = {"task": task.name, **job.row_choice(), **job.request()}
     rows = {"test" if part == "validation" else part: len(x) for part, x in task.splits.items()}
-    data = {
-        "name": task.name,
-        "fingerprint": task.fingerprint,
-        "classes": task.labels,
-        "rows": rows,
-    }
+    data: dict[str, Any] = {"name": task.name, "fingerprint": task.fingerprint}
+    data |= {"classes": task.labels, "rows": rows}
     if job.split or job.draw:
         data["test_fingerprint"] = task.test_fingerprint
     record = Record(FORMAT, "measurement", config, {}, data, provenance(device))
@@ -135,9 +131,8 @@ def _train(
 def _scored(record: Record, model: PromptClassifier, run: Run, task: Task) -> Record:
     """`record`, which says what was asked for, filled in with what came of it."""
     settings, history, test = model.settings, model.history, task.validation.to_list()
-    dev_scores = [
-        x for entry in history if (x := entry.get(f"dev_{settings.dev_metric}")) is not None
-    ]
+    on_dev = f"dev_{settings.dev_metric}"
+    dev_scores = [entry[on_dev] for entry in history if on_dev in entry]
     if run.curve and len(dev_scores) <= 1:  # the curve has just scored these weights
         scores = np.array(history[-1]["held_out_scores"])
     else:

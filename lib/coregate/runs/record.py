@@ -15,7 +15,7 @@ from coregate.data.splits import Draw, Split
 from coregate.runs.jobs import model_revision
 from coregate.settings import Settings
 from coregate.utils.checks import read_stored
-from coregate.utils.files import public_name, replacing
+from coregate.utils.files import replacing, without_paths
 from coregate.utils.metrics import classification_metrics
 
 FORMAT = 2
@@ -95,10 +95,9 @@ class Record:
         """A gated run as it scored when each test row was given another row's gate."""
         swapped = self.probes["gate"]["swapped"]
         if "log_odds" not in swapped:
-            metrics = classification_metrics(
-                swapped["predictions"], self.labels, self.scores.shape[1]
-            )
-            return replace(self, predictions=swapped["predictions"], metrics=self.metrics | metrics)
+            predictions = swapped["predictions"]
+            metrics = classification_metrics(predictions, self.labels, len(self.data["classes"]))
+            return replace(self, predictions=predictions, metrics=self.metrics | metrics)
         return self.with_scores(_from_log_odds(array_from_json(swapped["log_odds"])))
 
     def with_scores(self, scores: np.ndarray) -> Self:
@@ -108,12 +107,8 @@ class Record:
         metrics["log_loss"] = float(-log_probabilities[range(len(scores)), self.labels].mean())
         probes = {"scores": array_to_json(scores)}
         probes["probabilities"] = np.exp(log_probabilities).round(4).tolist()
-        return replace(
-            self,
-            predictions=predictions,
-            metrics=self.metrics | metrics,
-            probes=self.probes | probes,
-        )
+        metrics, probes = self.metrics | metrics, self.probes | probes
+        return replace(self, predictions=predictions, metrics=metrics, probes=probes)
 
     def classifier(self, **options: Any) -> Any:
         """A Softprompt or P-tuning run, ready to score again from its stored prompt vectors.
@@ -236,10 +231,9 @@ def write_record(path: Path, record: Record) -> None:
     names = dict.fromkeys(name for entry in record.history for name in entry)
     content["history"] = {name: [entry.get(name) for entry in record.history] for name in names}
     if "scores" in record.probes:
-        content["probes"] = {
-            name: x for name, x in record.probes.items() if name != "probabilities"
-        }
-    content |= {"format": FORMAT, "config": _without_paths(record.config)}
+        content["probes"] = dict(record.probes)
+        del content["probes"]["probabilities"]
+    content |= {"format": FORMAT, "config": without_paths(record.config)}
     lines = [
         f"{json.dumps(name)}: {json.dumps(value, allow_nan=False, separators=(',', ':'))}"
         for name, value in content.items()
@@ -247,13 +241,6 @@ def write_record(path: Path, record: Record) -> None:
     ]
     with replacing(path) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-
-
-def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
-    """Records are shared, so a model in a local folder keeps only that folder's name."""
-    scrubbed = {name: _without_paths(x) for name, x in config.items() if isinstance(x, dict)}
-    models = (name for name in config if name.endswith(("model", "encoder", "generator")))
-    return config | scrubbed | {name: public_name(str(config[name])) for name in models}
 
 
 def _from_log_odds(log_odds: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from coregate.runs.record import Record
-from coregate.utils.files import public_name
+from coregate.utils.files import without_paths
 
 FIRST_STEPS = 3
 LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 3e-2}  # relative
@@ -63,6 +63,5 @@ def _among_seeds(accuracy: float, recorded: Record, others: Iterable[Record]) ->
 
 
 def _without_seeds(record: Record) -> dict[str, object]:
-    settings = record.settings.to_json()
-    config = record.config | {"settings": settings | {"model": public_name(settings["model"])}}
+    config = without_paths(record.config | {"settings": record.settings.to_json()})
     return {k: v | {"seed": None} if isinstance(v, dict) else v for k, v in config.items()}

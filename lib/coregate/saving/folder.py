@@ -84,12 +84,8 @@ def write(folder: Path, write_weights: Callable[[Path], None], **content: Any) -
             for name in _files(weights):
                 fsync(weights / name)
         digests = {name: sha256(weights / name) for name in _files(weights)}
-        about: dict[str, Any] = {
-            "format": FORMAT,
-            "coregate": version("coregate"),
-            "weights": weights.name,
-        }
-        manifest = Manifest(**about, **content, sha256=digests)
+        content |= {"format": FORMAT, "coregate": version("coregate"), "weights": weights.name}
+        manifest = Manifest(**content, sha256=digests)
         text = json.dumps(manifest.model_dump(), indent=1, default=str) + "\n"
     except BaseException:
         shutil.rmtree(weights, ignore_errors=True)
@@ -269,11 +265,8 @@ def _files(folder: Path) -> list[str]:
 
 def _card(manifest: Manifest) -> str:
     """A model card with the settings and the labels, and none of the training texts."""
-    shown, header = (
-        manifest.settings,
-        ["library_name: coregate", "pipeline_tag: text-classification"],
-    )
-    columns = shown.get("text_columns")
+    header = ["library_name: coregate", "pipeline_tag: text-classification"]
+    shown, columns = manifest.settings, manifest.settings.get("text_columns", [])
     if manifest.backbone:
         shown = Settings.from_json(shown).to_json(defaults=False)
         columns = Template.parse(shown["template"]).columns
@@ -281,10 +274,7 @@ def _card(manifest: Manifest) -> str:
             header.append(f"base_model: {json.dumps(manifest.backbone.source)}")
     lines = ["---", *header, "---", CARD_MARK, "", "# A text classifier made with coregate", ""]
     lines += ["    from coregate import PromptClassifier", ""]
-    lines += [
-        f"    PromptClassifier.load(folder).predict([{dict.fromkeys(columns or (), '...')}])",
-        "",
-    ]
+    lines += [f"    PromptClassifier.load(folder).predict([{dict.fromkeys(columns, '...')}])", ""]
     for kind in manifest.registered:
         lines += [f"It needs a {kind} of its author's, which must be registered first.", ""]
     lines += ["## Settings", ""]

@@ -82,7 +82,7 @@ def _merged_rows(lines: Lines, dialect: Dialect, columns: Collection[str]) -> in
     """The first line of quoted lines that could each be a row, between two stray marks."""
     separator, preview = dialect["delimiter"], _preview(lines, dialect)
     start, header = preview[grid.header_index(preview, columns)] if preview else (1, [])
-    # A separator at a line's end is a sign of prose. So is a space after it, unless the header has one.
+    # A separator that ends a line is prose. So is one before a space, unless the header has that.
     is_spaced = f"{separator} " in next(islice(lines(), start - 1, None), "")
     between_cells = re.compile(re.escape(separator) + ("(?!$)" if is_spaced else "(?! |$)"))
     could_be_rows = {}

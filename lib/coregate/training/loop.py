@@ -38,9 +38,7 @@ def build_optimizer(
     """
     weights = list(backbone)
     for weight in weights:
-        if (
-            weight.requires_grad
-        ):  # one that was thawed by hand may be in bf16, too coarse for a step
+        if weight.requires_grad:  # one thawed by hand may be in bf16, too coarse for a step
             weight.data = weight.data.float()
     groups = [
         (added, rate, 0.0),

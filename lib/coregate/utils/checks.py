@@ -35,6 +35,15 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def make_whole(frozen: Any, **minimums: int) -> None:
+    """Check these fields of a frozen dataclass, and store them as plain ints, or as their None."""
+    for name, minimum in minimums.items():
+        if (value := getattr(frozen, name)) is not None or getattr(
+            type(frozen), name, 0
+        ) is not None:
+            object.__setattr__(frozen, name, whole_number(name, value, minimum))
+
+
 def positive_number(name: str, value: Any) -> float:
     """Return `value` as a plain float if it is finite and above zero."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -52,6 +53,13 @@ def public_name(model: str) -> str:
     """A model's name for what others may read: of a local folder, only its last part."""
     path = Path(model)
     return path.resolve().name if path.is_absolute() or path.is_dir() else model
+
+
+def without_paths(config: dict[str, Any]) -> dict[str, Any]:
+    """`config`, however deeply nested, with every model under its `public_name`."""
+    inner = {name: without_paths(x) for name, x in config.items() if isinstance(x, dict)}
+    models = (name for name in config if name.endswith(("model", "encoder", "generator")))
+    return config | inner | {name: public_name(str(config[name])) for name in models}
 
 
 @contextmanager
