@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -119,7 +120,9 @@ class PromptClassifier:
         self.token_budget = token_budget or starting_budget(self.backbone, gradient_checkpointing)
 
         self._entries = registry.identities(asked)  # of a user's own, as they are now
-        self._length_was_given = "max_length" in given
+        self._as_first_released = (
+            replace(asked, **MASKED_DEFAULTS | given) if self.encoder.masked else asked
+        )
         self._backbone_at_first = set(self.backbone.state_dict()), fingerprint(self.backbone)
         self._backbone_was_trained = False
 
@@ -155,20 +158,28 @@ class PromptClassifier:
                 "fit takes rows that hold their labels, and then dev rows. For fit(X, y) as in "
                 "scikit-learn, use coregate.PromptEstimator."
             )
-        settings = self.settings
-        rows = self._listed(train)
+        rows, dev_rows = self._listed(train), [] if dev is None else self._listed(dev)
+        weighed = [1.0] * len(rows) if weights is None else checked_weights(weights, len(rows))
         examples = self._training_examples(rows, "train")
-        if weights is not None:
-            weighed = zip(examples, checked_weights(weights, len(rows)), strict=True)
-            examples = [replace(example, weight=weight) for example, weight in weighed]
+        batches = self._batches(rows, examples)
+
+        def checkpoint_of(encoder: Encoder) -> Checkpoint:
+            key = self._checkpoint_key(encoder, [rows, dev_rows], weighed, batches)
+            return Checkpoint(checkpoint_dir, key, checkpoint_seconds, self.settings.model)
+
+        checkpoint = checkpoint_of(self.encoder)
+        if checkpoint.has_only_others() and self._as_first_released != self.settings:
+            with suppress(ValueError):  # a run that began under earlier defaults keeps them
+                earlier = Encoder(self._as_first_released, self.tokenizer, self.backbone.config)
+                if (stored := checkpoint_of(earlier)).path.exists():
+                    self.settings, self.encoder, checkpoint = earlier.settings, earlier, stored
+                    examples = self._training_examples(rows, "train")
+
+        settings = self.settings
+        examples = [replace(e, weight=weight) for e, weight in zip(examples, weighed, strict=True)]
         self.encoder.check_readable(examples)
         self.encoder.check_fits(examples, settings.sequence_size)  # any rows may meet in some epoch
-        dev_examples = [] if dev is None else self._training_examples(self._listed(dev), "dev")
-        validation = None if dev is None else self._validation(dev_examples, len(rows))
-
-        batches = self._batches(rows, examples)
-        key = self._checkpoint_key(examples, dev_examples, batches)
-        checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds, settings.model)
+        validation = None if dev is None else self._validation(dev_rows, len(rows))
         self.batches, self.history = batches, []
         with self.network.training(with_backbone=settings.train_backbone):
             loop.train(
@@ -448,8 +459,9 @@ class PromptClassifier:
         self.gradient_checkpointing = fitting.gradient_checkpointing
         return result
 
-    def _validation(self, examples: Sequence[Example], training_rows: int) -> loop.Validation:
+    def _validation(self, dev: Sequence[Row], training_rows: int) -> loop.Validation:
         settings, classes = self.settings, len(self.labels)
+        examples = self._training_examples(dev, "dev")
         labels: list[Any] = [example.label for example in examples]
 
         def score() -> float:
@@ -469,15 +481,16 @@ class PromptClassifier:
         return self._backbone_was_trained or is_thawed or now != self._backbone_at_first
 
     def _checkpoint_key(
-        self, train: list[Example], dev: list[Example], batches: list[list[int]]
+        self,
+        encoder: Encoder,
+        parts: list[list[Row]],
+        weights: list[float],
+        batches: list[list[int]],
     ) -> str:
         """A digest of all that decides a run. Stored checkpoints are found by it."""
-        settings = self.settings
-        if not self._length_was_given:  # the tokens themselves say what was cut
-            length = MASKED_DEFAULTS["max_length"] if self.encoder.masked else Settings.max_length
-            settings = replace(settings, max_length=length)
-        run: list[Any] = [replace(settings, phrase_scoring="sum").to_json(defaults=False)]
-        run += [fingerprint(self.backbone), [[e.ids, e.label] for e in train + dev], batches]
+        settings = encoder.settings
+        tokens = [[e.ids, e.label] for rows in parts for e in encoder.encode(rows, labelled=True)]
+        run = [settings.to_json(defaults=False), fingerprint(self.backbone), tokens, batches]
         usual = {"prompt": True, "gate": settings.trains_gate, "backbone": settings.train_backbone}
         by_hand = [
             f"{part}.{name}"
@@ -486,13 +499,10 @@ class PromptClassifier:
             for name, weight in module.named_parameters()
             if weight.requires_grad != usual[part]
         ]
-        weights, answers = [example.weight for example in train], self.encoder.answers
-        plain_answers = [self.encoder.pieces.word(word) for word in settings.label_words.values()]
         where_they_apply = [
             registry.identities(settings),
             set(weights) != {1} and weights,
             by_hand and {"frozen or thawed": by_hand},
-            not self.encoder.masked and answers != plain_answers and answers,
         ]
         return run_key([*run, *filter(None, where_they_apply)], self._added_parameters())
 

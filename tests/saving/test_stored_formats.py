@@ -37,7 +37,7 @@ def test_a_saved_model(folder):
 def test_a_checkpoint_of_format_1(tmp_path):
     folder = shutil.copytree(STORED / "checkpoint-1", tmp_path / "checkpoints")
     model = run().fit(ROWS, ROWS, checkpoint_dir=folder)
-    assert model.resumed_at == 2
+    assert (model.resumed_at, model.settings.max_length) == (2, 256)
     saved = PromptClassifier.load(STORED / "model-1", device="cpu")
     assert model.history[-1]["loss"] == pytest.approx(saved.history[-1]["loss"], abs=1e-3)
     np.testing.assert_allclose(model.predict_proba(ROWS), PROBABILITIES, atol=1e-3)

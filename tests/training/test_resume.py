@@ -71,8 +71,22 @@ def test_a_resumed_run_equals_an_uninterrupted_one(make, rows, tmp_path, arm, wi
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("architecture", "length"), [("gpt2", 256), ("roberta", 128)])
+def test_a_run_from_before_the_defaults_changed_goes_on_as_it_began(
+    make, rows, tmp_path, architecture, length
+):
+    options = {"model": architecture, "steps": 4}
+    if architecture == "gpt2":
+        options["label_words"] = {0: "no", 1: "no way", 2: "yes"}
+    then = {"max_length": length, "start_token": False, "phrase_scoring": "sum"}
+    cut_short(make(**options, **then), rows, checkpoint_dir=tmp_path)
+    resumed = make(**options).fit(rows, checkpoint_dir=tmp_path)
+    assert resumed.resumed_at == 2 and resumed.settings != make(**options).settings
+    assert_same(resumed, make(**options, **then).fit(rows))
+
+
 def test_a_killed_process_is_resumed(make, rows, tmp_path):
-    model = make(**ARMS["igate"], **SCHEDULE, max_length=128)
+    model = make(**ARMS["igate"], **SCHEDULE)
     script = f"import torch; torch.set_num_threads({torch.get_num_threads()})" + KILLED
     given = json.dumps([model.settings.to_json(), rows, str(tmp_path)])
     assert subprocess.run([sys.executable, "-c", script, given]).returncode == -signal.SIGKILL

@@ -4,6 +4,7 @@ The batches, the learning rate and dropout all follow from the seed and the step
 kept is the weights, the optimizer's moments, the best weights so far and the history.
 """
 
+import glob
 import hashlib
 import json
 import math
@@ -114,6 +115,11 @@ class Checkpoint:
         self.seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
         self.resumed_at = 0  # the steps that an earlier process had taken
         self._due = time.monotonic() + self.seconds
+
+    def has_only_others(self) -> bool:
+        """Whether its folder holds checkpoints, and none of this run."""
+        names = glob.glob("*.safetensors", root_dir=self.path.parent)  # noqa: PTH207 (never raises)
+        return bool(names) and self.path.name not in names
 
     def save_if_due(
         self, optimizer: torch.optim.Optimizer, best: BestWeights, history: list[dict[str, Any]]
