@@ -10,8 +10,13 @@ from support import ROOT, links, pages, prose
 
 
 def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
-    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
+    """GitHub makes a heading's anchor by itself, and JupyterLab needs the same one written out."""
+    written = re.findall(r'<a id="(.*)"></a>\n\n#+ (.+)', prose(page))
+    return {
+        anchor
+        for anchor, heading in written
+        if anchor == re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower()
+    }
 
 
 @pytest.mark.parametrize("page", pages(ROOT), ids=lambda page: page.name)
@@ -19,7 +24,7 @@ def test_links_reach_their_file_and_heading(page):
     for name, anchor in links(page):
         target = page.parent / name if name else page
         assert target.exists(), name
-        assert not anchor or anchor.lower() in anchors(target), f"{name}#{anchor}"
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_readme_names_every_notebook():
