@@ -70,8 +70,10 @@ notebooks: $(READY)
 	$(BIN)/python tools/publish.py --workers $(WORKERS) $(ARGS)
 
 # Trains the runs of docs/study.md that are not recorded yet.
+PLANNED := $(basename $(notdir $(shell grep -l "planned=True" notebooks/*.ipynb)))
 study:
-	$(MAKE) --no-print-directory figures ARGS="-p executor local -p workers $(WORKERS) $(ARGS)"
+	$(MAKE) --no-print-directory figures FIGURES="$(PLANNED)" \
+		ARGS="-p planned True -p executor local -p workers $(WORKERS) $(ARGS)"
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -16,7 +16,7 @@ import pandas as pd
 import papermill
 from datasets import Dataset
 
-from coregate import PromptClassifier, load_task
+from coregate import load_task
 from coregate.own_data import SimpleClassifier
 from coregate.simple import ENCODERS
 
@@ -77,11 +77,8 @@ def measure(name: str, size: int, folder: Path) -> dict[str, object]:
     minutes = (time.perf_counter() - start) / 60
     printed = "".join(o.get("text", "") for c in executed.cells for o in c.get("outputs", []))
 
-    row = {"task": name, "rows": size, "chosen": re.findall(r"choose: (.*)\.", printed)[0]}
+    row = {"task": name, "rows": size, "chosen": re.findall("Saved (.*?) to ", printed)[0]}
     row["auto"] = accuracy(pd.read_csv(folder / "test_predictions.csv")["prediction"].tolist())
-    row["cloze prompt"] = accuracy(
-        PromptClassifier.load(folder / "model", progress=False).predict(test)
-    )
     for kind in ENCODERS:
         row[kind] = accuracy(
             SimpleClassifier(kind, list(train)[:-1], "label").fit(train).predict(test)

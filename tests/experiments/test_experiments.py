@@ -16,7 +16,7 @@ ARMS = {"baseline": {"sequence_size": 1}, "CoRe": {"sequence_size": 2}}
 
 
 def start(**parameters):
-    return Experiment("test", parameters, own=["tasks", "prompts"])
+    return Experiment("test", parameters, own=["tasks", "prompts", "planned"])
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,23 @@ def test_narrowing_to_what_a_cell_has_never_asks_for_more_training(data):
 )
 def test_any_other_value_adds_just_its_own_runs(parameters, new_runs):
     assert len(keys(**parameters) - keys()) == new_runs
+
+
+def test_a_planned_cell_is_named_in_the_answer_and_trained_only_when_asked_for(tmp_path):
+    cells = [Cell("cb"), Cell("sst2", planned=True)]
+    default, asked = start(figures_dir=tmp_path), start(planned=True)
+    assert [cell.task for cell in default.cells(cpu=cells)] == ["cb"]
+    assert [cell.task for cell in asked.cells(cpu=cells)] == ["cb", "sst2"]
+    for experiment in (default, asked):
+        experiment.answer()
+    assert "Not decided yet" in default.conclusion().data
+    assert "gpt2 on SST-2" in default.conclusion().data
+    assert "planned" not in asked.conclusion().data
+
+
+def test_another_task_keeps_the_model_that_all_cells_share():
+    (cell,) = start(tasks="rte").cells(cpu=[Cell("cb", "prefix", model=GPTJ)])
+    assert (cell.task, cell.prompt, cell.model) == ("rte", "prefix", GPTJ)
 
 
 def test_an_override_of_the_length_replaces_a_cell_s_in_either_unit():

@@ -47,3 +47,11 @@ def test_the_readme_s_numbers_and_answers_are_the_notebooks():
 def test_a_notebook_opens_with_the_answer_that_it_computes(path):
     readme = (ROOT / "README.md").read_text()
     assert publish.with_opening(nbformat.read(path, 4), readme) == nbformat.read(path, 4)
+
+
+def test_the_readme_s_trainer_example_runs_as_printed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[0]
+    exec(example, namespace := {})
+    assert all(w.any() for name, w in namespace["model"].named_parameters() if "lora_B" in name)
+    assert list(tmp_path.glob("adapter/*/adapter_model.safetensors"))

@@ -55,6 +55,7 @@ class Cell:
     train_rows: int = 0  # for each seed to draw, in place of the profile's choice
     dev_rows: int = 0  # further training rows, by which early stopping would choose
     without: Collection[str] = ()  # the arms that it lacks
+    planned: bool = False  # not recorded yet, and so left out unless the parameter `planned` is on
 
 
 class Experiment:
@@ -88,6 +89,7 @@ class Experiment:
         # Only the notebook's own grid tests the study's claims.
         self.is_default = not (self.retrain or any(map(given.get, (*COMMON[:3], *own))))
         self._answer: list[str] = []
+        self._left_out: list[Cell] = []
 
     def values(self, name: str, default: Iterable[Any], among: Any = str) -> list[Any]:
         """A list parameter, or else `default`. `among` is its items' type, or its choices."""
@@ -105,9 +107,13 @@ class Experiment:
         Any other value gets cells of its own.
         """
         cells = [self._completed(cell) for cell in by_profile[self.profile]]
+        if not as_bool("planned", self.given.get("planned", False)):
+            self._left_out = [cell for cell in cells if cell.planned]
+            cells = [cell for cell in cells if not cell.planned]
         by_task = [cells]
         if tasks := self.values("tasks", ()):
-            like_first = Cell("", cells[0].prompt, splits=cells[0].splits)
+            model = cells[0].model if len({cell.model for cell in cells}) == 1 else None
+            like_first = Cell("", cells[0].prompt, splits=cells[0].splits, model=model)
             by_task = [
                 [cell for cell in cells if _is_task(cell, task)]
                 or [self._completed(replace(like_first, task=task))]
@@ -215,6 +221,17 @@ class Experiment:
                 f if isinstance(f, str) else replace(f, primary=None) for f in findings
             )
         self._answer = [f if isinstance(f, str) else f"- {f}" for f in findings]
+        if self._left_out and self.is_default:
+            keys = ["model", "task"]
+            places = dict.fromkeys(report.describe(vars(cell), keys) for cell in self._left_out)
+            to_run = (
+                f"runs of {' and '.join(places)} are planned, and `planned = True` trains them."
+            )
+            if any(isinstance(f, report.Claim) and len(f.ours.by_seed) > 1 for f in findings):
+                self._answer.append(f"- Further {to_run}")
+            else:
+                lead = "- **Not decided yet: no recorded runs can tell.**"
+                self._answer.insert(0, f"{lead} For that, {to_run}")
         self._answer = self._answer or ["- These runs hold none of this notebook's comparisons."]
         display(Markdown("\n".join(self._answer)))
         if self.is_default:
