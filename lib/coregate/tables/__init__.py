@@ -54,10 +54,8 @@ class Table:
         self.path, self.columns, self.sheet = find(path), columns, sheet
         self.format = format_of(self.path)
         if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises for a long text)
-            raise ValueError(
-                f"There is no file {str(path)[:200]!r}, seen from {Path.cwd()}. "
-                "Text given as rows is read as a path."
-            )
+            hint = "" if self.format in FORMATS else " To give one text as rows, put it in a list."
+            raise ValueError(f"There is no file {str(path)[:200]!r}, seen from {Path.cwd()}.{hint}")
         with self._naming_the_file():
             if self.format not in FORMATS:
                 raise ValueError(f"its name must end in one of {', '.join(FORMATS)}.")
