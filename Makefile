@@ -71,8 +71,9 @@ notebooks: $(READY)
 
 # Trains the runs of docs/study.md that are not recorded yet.
 PLANNED := $(basename $(notdir $(shell grep -l "planned=True" notebooks/*.ipynb)))
-study:
-	$(MAKE) --no-print-directory figures FIGURES="$(PLANNED)" \
+study: $(READY)
+	mkdir -p figures/executed/cpu
+	$(MAKE) --no-print-directory $(PLANNED:%=figure-%) \
 		ARGS="-p planned True -p executor local -p workers $(WORKERS) $(ARGS)"
 
 benchmark: $(READY)

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from hashlib import blake2b
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -157,6 +158,7 @@ def _embed_whole(encoder: Any, column: list[str]) -> list[np.ndarray]:
 
 
 def _terms(text: str) -> list[str]:
-    """Words and pairs of words."""
+    """Words and pairs of words, as digests, so that a saved model holds none of the texts."""
     words = words_of(text.lower())
-    return ["any text", *words, *map(" ".join, pairwise(words))]  # so that there is always a term
+    terms = ["any text", *words, *map(" ".join, pairwise(words))]  # so that there is always one
+    return [blake2b(term.encode(), digest_size=8).hexdigest() for term in terms]

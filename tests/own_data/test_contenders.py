@@ -192,3 +192,10 @@ def test_the_majority_class_scores_its_share():
     rows = pd.DataFrame({"text": [f"text {i}" for i in range(40)], "label": labels})
     data = own_data.labelled(rows, ["text"])
     assert trial_of(data, own_data.cross_validation(data)).accuracy("majority class").mean == 35
+
+
+def test_a_saved_tf_idf_model_holds_no_word_of_its_texts(tmp_path):
+    rows = [{"text": "Ask zebediah", "label": "a"}, {"text": "Ask quentin", "label": "b"}]
+    SimpleClassifier("TF-IDF", ["text"], "label").fit(rows).save(tmp_path)
+    assert not any(b"zebediah" in path.read_bytes() for path in tmp_path.rglob("*.*"))
+    assert SimpleClassifier.load(tmp_path).predict(["quentin", "zebediah"]) == ["b", "a"]

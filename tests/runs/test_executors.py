@@ -16,7 +16,7 @@ from coregate.engine import loading
 from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep
 from coregate.runs.executors import workers
 from coregate.runs.executors.pools import LocalPool
-from coregate.runs.store import try_lock
+from coregate.utils.locks import try_lock
 
 FORK = multiprocessing.get_context("fork")
 

@@ -116,6 +116,20 @@ def test_a_loaded_model_trains_on_and_is_saved_over_itself(make, rows, tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_a_second_save_at_the_same_moment_is_refused(make, rows, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        write_modules(*arguments)
+        with pytest.raises(ValueError, match="Another model is being saved"):
+            make("prefix").save(tmp_path)
+
+    model, write_modules = make(), saved.write_modules
+    monkeypatch.setattr(saved, "write_modules", interrupted)
+    model.save(tmp_path)
+    loaded = PromptClassifier.load(tmp_path, device="cpu")
+    assert loaded.predict_proba(rows).equals(model.predict_proba(rows))
+    assert not list(tmp_path.glob(".*"))
+
+
 @pytest.mark.parametrize("step", ["save_file", "fsync", "fingerprint", "replacing"])
 def test_a_save_that_fails_leaves_the_earlier_model(make, rows, tmp_path, monkeypatch, step):
     earlier = make(seed=1)

@@ -190,6 +190,22 @@ def test_only_an_earlier_result_is_replaced_unasked_and_it_keeps_its_mode(saved,
         cli.main(command)
 
 
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("later", [["=a", "c"], ["=a"], ["=a", "b", "c"]])
+def test_another_table_s_result_is_kept(saved, tmp_path, suffix, later):
+    def predict(texts):
+        write_table(pd.DataFrame({"text": texts, "-n": 0, "note": ""}), tmp_path / "in.jsonl")
+        cli.main(["predict", str(tmp_path / "model"), str(tmp_path / "in.jsonl"), str(output)])
+
+    output = tmp_path / f"out{suffix}"
+    predict(["=a", "b"])
+    predict(["=a", "b"])
+    before = output.read_bytes()
+    with pytest.raises(SystemExit, match="--overwrite"):
+        predict(later)
+    assert output.read_bytes() == before
+
+
 def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
     program = """
 import os, pathlib

@@ -24,7 +24,6 @@ class Trial:
 
     def __init__(self, data: Labelled, folds: Sequence[Fold]) -> None:
         self.data = data
-        self.cross_validated = len(folds) > 1
         self.test = pd.concat([fold.test for fold in folds]).sort_index()
         self.truth = self.test[data.label_column]
         self._folds = [self.test.index.isin(fold.test.index) for fold in folds]

@@ -1,26 +1,20 @@
 """A folder of records, one JSON file each, named by what was asked for."""
 
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fasteners import InterProcessLock
-
 from coregate.runs.jobs import Job, Run
 from coregate.runs.record import Record, read_record
-
-# A file's lock belongs to the whole process, so its threads need one of their own.
-_within_process: dict[Path, threading.Lock] = {}
+from coregate.utils.files import find
 
 
 class RunStore:
     """Finds records. A file is either absent or whole."""
 
     def __init__(self, folder: str | os.PathLike[str], also_read: Path | None = None) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = find(folder)
         self.also_read = also_read or self.folder  # a second folder, which is never written to
 
     def path(self, job: Job) -> Path:
@@ -53,31 +47,3 @@ def as_asked(record: Record, job: Job) -> Record:
     settings = {"settings": job.settings.to_json()} if isinstance(job, Run) else {}
     data = record.data | {"name": job.task_name}
     return replace(record, config=record.config | settings, data=data)
-
-
-@contextmanager
-def try_lock(path: Path, keep_file: bool = False) -> Iterator[bool | None]:
-    """Yield whether the lock is ours for the block, or None if the file system has no locks.
-
-    It is a POSIX record lock. The system frees one when its holder dies, however it dies, and
-    unlike flock it holds between the nodes of NFS and GPFS alike. Its file stays only then.
-    """
-    with ExitStack() as held:
-        among_threads = _within_process.setdefault(path.resolve(), threading.Lock())
-        ours: bool | None
-        if ours := among_threads.acquire(blocking=False):
-            held.callback(among_threads.release)
-            lock = InterProcessLock(path)
-            try:
-                if ours := lock.acquire(blocking=False):
-                    held.callback(lock.release)
-            except (threading.ThreadError, OSError):
-                ours = None
-            if ours is not False and not keep_file:
-                held.callback(_remove, path)
-        yield ours
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()

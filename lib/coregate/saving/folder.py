@@ -32,6 +32,7 @@ from coregate.utils.files import (
     replacing,
     sha256,
 )
+from coregate.utils.locks import try_lock
 
 FORMAT = 3
 MANIFEST = "coregate.json"
@@ -76,6 +77,13 @@ def check_target(folder: Path) -> None:
 def write(folder: Path, write_weights: Callable[[Path], None], **content: Any) -> None:
     """Write a model into `folder`, in place of any that is there. Other files are left alone."""
     check_target(folder)
+    with try_lock(folder / ".saving.lock") as ours:
+        if ours is False:  # each would delete the other's weights
+            raise ValueError(f"Another model is being saved to {folder}. Save this one elsewhere.")
+        _write(folder, write_weights, content)
+
+
+def _write(folder: Path, write_weights: Callable[[Path], None], content: dict[str, Any]) -> None:
     weights = folder / f"weights-{uuid.uuid4().hex[:16]}"
     try:
         with needing_space(folder):

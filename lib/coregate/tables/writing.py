@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from coregate.tables import Table, formats, grid
+from coregate.utils.checks import words_of
 from coregate.utils.files import check_writable, replacing
 
 MOST_LABELS = 100
@@ -69,18 +70,20 @@ def check_labelling(table: Table, path: Path, *, overwrite: bool = False) -> lis
                     columns.insert(0 if before is None else columns.index(before) + 1, key)
     if not columns:
         raise ValueError(f"{table.path} has no rows to label.")
-    if path.exists() and not overwrite and not _is_earlier_result(path, columns):
+    if path.exists() and not overwrite and not _is_earlier_result(path, table, columns):
         raise ValueError(
-            f"{path} exists, and holds more than this table's columns with predictions. Choose "
-            "another name, or replace it with --overwrite (in Python, overwrite=True)."
+            f"{path} exists, and is not this very table with predictions. Choose another "
+            "name, or replace it with --overwrite (in Python, overwrite=True)."
         )
     return columns
 
 
-def _is_earlier_result(path: Path, columns: list[Any]) -> bool:
-    """Whether the file holds the labelled table's columns, then our own, and nothing else."""
+def _is_earlier_result(path: Path, table: Table, columns: list[Any]) -> bool:
+    """Whether the file holds this table's rows, then our own columns, and nothing else."""
     try:
-        found = list(next(iter(Table(path)), {}))
+        found = list(next(iter(earlier := Table(path)), {}))
+        if not all(_same_words(row, other) for row, other in zip(table, earlier, strict=True)):
+            return False
     except ValueError:
         return False
     own = {spelling for name in map(_as_key, columns) for spelling in (name, f"'{name}")}
@@ -90,6 +93,15 @@ def _is_earlier_result(path: Path, columns: list[Any]) -> bool:
     )
     alone = path.suffix.lower() != ".xlsx" or formats.sheet_count(path) == 1
     return is_ours and len(added) > 2 and alone
+
+
+def _same_words(row: dict[str, Any], written: dict[str, Any]) -> bool:
+    """Whether a row's texts are the written ones, whatever a format has done to their marks."""
+    return all(
+        words_of(text) == words_of(str(written.get(name, written.get(f"'{name}")) or ""))
+        for name, text in row.items()
+        if isinstance(text, str)
+    )
 
 
 def _frames(table: Table, columns: list[Any], typed: bool) -> Iterator[pd.DataFrame]:

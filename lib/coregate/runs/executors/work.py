@@ -19,7 +19,7 @@ from coregate.engine.loading import WeightsDoNotFit, sharing_backbone
 from coregate.runs import making
 from coregate.runs.jobs import Job, Run
 from coregate.runs.record import write_record
-from coregate.runs.store import try_lock
+from coregate.utils.locks import try_lock
 
 
 @dataclass(frozen=True)

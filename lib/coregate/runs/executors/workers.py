@@ -27,8 +27,9 @@ from coregate.runs.executors.work import Work
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record, read_record
 from coregate.runs.retraining import difference
-from coregate.runs.store import RunStore, as_asked, try_lock
+from coregate.runs.store import RunStore, as_asked
 from coregate.utils.devices import resolve_device
+from coregate.utils.locks import try_lock
 from coregate.utils.progress import Progress
 
 ATTEMPTS = 3  # for each worker of a pool, with no new record or checkpoint between them
