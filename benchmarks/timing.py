@@ -56,9 +56,10 @@ def time_arm(
     Prediction goes first because it needs less memory, and a peak cannot be taken back.
     """
     arm, found = build(), {}
-    phases = {"prediction": (arm.predict, [unseen]), "training": (arm.train, batches)}
-    for phase, (step, work) in phases.items():
+    phases = {"prediction": ("predict", [unseen]), "training": ("train", batches)}
+    for phase, (method, work) in phases.items():
         if any(work):
+            step = getattr(arm, method)
             step(work[0][-_WARM_UP_ROWS:])
             seconds = sum(seconds_of(step, rows, device) for rows in work)
             speed = sum(map(len, work)) / seconds

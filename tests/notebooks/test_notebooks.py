@@ -186,9 +186,8 @@ def test_papermill_recognizes_every_parameter(notebook):
     assigned = re.findall(r"^(\w+) =", cell.source, re.MULTILINE)
     assert list(papermill.inspect_notebook(str(notebook))) == assigned
     assert not cell.metadata.get("jupyter", {}).get("source_hidden")
-    assert f'Experiment("{notebook.stem}", globals()' in "".join(
-        cell.source for cell in nbformat.read(notebook, 4).cells
-    )
+    source = "".join(cell.source for cell in nbformat.read(notebook, 4).cells)
+    assert re.search(rf'Experiment\(\s*"{notebook.stem}", globals\(\)', source)
 
 
 @each_notebook

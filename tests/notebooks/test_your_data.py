@@ -33,7 +33,7 @@ def test_your_data_takes_a_users_files_and_keeps_their_text_as_text(tmp_path):
     pd.DataFrame(new).to_csv(tmp_path / "new.csv.gz", index=False)
 
     options = {"file": "mine.csv", "predict_file": "new.csv.gz", "output_dir": "out", "seeds": "1"}
-    options["profile"] = "quick"
+    options |= {"profile": "quick", "encoding": "cp1252"}
     printed, errors = execute(YOUR_DATA, tmp_path, method="igate", folds="1", **options)
     assert not errors
     assert "['Question', 'answer'], and the labels in 'LABEL'" in printed

@@ -226,7 +226,7 @@ def test_labelling_holds_a_few_rows_at_a_time(saved, tmp_path):
         table = Table(tmp_path / "in.csv")
         tracemalloc.start()
         try:
-            own_data.label_table(saved, table, tmp_path / "out.csv")
+            own_data.label_table(saved, table, tmp_path / f"out{count}.csv")
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

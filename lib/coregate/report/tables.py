@@ -27,7 +27,7 @@ def results(records: Sequence[Record], arms: Arms | None = None) -> pd.DataFrame
     """One row for each run: its task, settings, metrics and the record itself.
 
     With `arms`, the column "arm" names the one whose settings a run has, or of several the one that
-    states the most. Refuses to mix runs on one task whose data fingerprints differ.
+    states the most. Refuses one model's runs on one task, if their data fingerprints differ.
     """
     runs = pd.DataFrame(
         {
@@ -40,7 +40,7 @@ def results(records: Sequence[Record], arms: Arms | None = None) -> pd.DataFrame
         }
         for record in records
     )
-    for _, same_task in runs.groupby("task"):
+    for _, same_task in runs.groupby(["task", "model"]):
         check_same_data(same_task["record"])
     if arms:
         runs["arm"] = [_arm_of(record, arms) for record in records]
