@@ -69,6 +69,8 @@ class Peft:
             backbone = transformers.AutoModelForCausalLM.from_pretrained(
                 settings.model, config=config, dtype=dtype, use_kernels=False
             )
+        # Given a strided slice of the last positions, torch would copy this layer for every row.
+        backbone.get_output_embeddings().register_forward_pre_hook(lambda _, x: x[0].contiguous())
         adapter = peft.PromptTuningConfig(
             task_type="CAUSAL_LM", num_virtual_tokens=self.encoder.slots
         )
