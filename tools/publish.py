@@ -65,7 +65,7 @@ def fresh_readme(readme: str, published: Path = PUBLISHED) -> str:
     def index_line(match: re.Match[str]) -> str:
         lines = answer_of(nbformat.read(ROOT / match["path"], 4))
         bold = re.search(r"\*\*(.*?)\*\*", lines[0]) if lines else None
-        return f"{match['start']} {bold[1].rstrip(':')} |" if bold else match[0]
+        return f"{match['start']} {bold[1].rstrip(':,')} |" if bold else match[0]
 
     readme = re.sub(r"(?P<start><!-- claim (?P<number>\d+) -->)\S+ \[.*?\]", effect, readme)
     readme = re.sub(
