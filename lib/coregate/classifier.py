@@ -233,8 +233,8 @@ class PromptClassifier:
                 stacklevel=2,
             )
         self._backbone_was_trained |= any(p.requires_grad for p in self.backbone.parameters())
-        rates = self.settings.peak_rate, self.settings.backbone_learning_rate
-        return loop.build_optimizer(added, rates[0], self.backbone.parameters(), rates[1])
+        rate, backbone_rate = self.settings.peak_rate, self.settings.backbone_learning_rate
+        return loop.build_optimizer(added, rate, self.backbone.parameters(), backbone_rate)
 
     def predict(self, rows: Rows, **options: Any) -> list[Any]:
         """The likeliest label of each row, in row order. `options` are those of `label_scores`."""
@@ -405,17 +405,34 @@ class PromptClassifier:
         criterion = registry.lookup("loss", settings.loss)
         head: CausalHead | MaskedHead
         if encoder.masked:
-            fluency = settings.fluency_masking, settings.fluency_weight
-            dart = Dart(encoder.slots, self.tokenizer.mask_token_id, *fluency)
+            dart = Dart(
+                first_label=encoder.slots,
+                mask_token=self.tokenizer.mask_token_id,
+                masking=settings.fluency_masking,
+                weight=settings.fluency_weight,
+            )
             tokens = [token for (token,) in encoder.answers]
             head = MaskedHead(self.backbone, tokens, dart if encoder.copied else None, criterion)
         else:
-            sizes = encoder.prefix_length, settings.sequence_size
-            method = settings.objective, registry.lookup("context", settings.context)
-            head = CausalHead(self.backbone, encoder.answers, *sizes, *method, criterion)
-        parts = self.prompt, self.gate, head, encoder.placeholder
-        memory = self.token_budget, self.gradient_checkpointing
-        return Network(*parts, self.precision, *memory, settings.rotate_prefix)
+            head = CausalHead(
+                self.backbone,
+                encoder.answers,
+                prefix_length=encoder.prefix_length,
+                sequence_size=settings.sequence_size,
+                objective=settings.objective,
+                context=registry.lookup("context", settings.context),
+                criterion=criterion,
+            )
+        return Network(
+            self.prompt,
+            self.gate,
+            head,
+            placeholder=encoder.placeholder,
+            precision=self.precision,
+            token_budget=self.token_budget,
+            gradient_checkpointing=self.gradient_checkpointing,
+            rotate_prefix=settings.rotate_prefix,
+        )
 
     @property
     def _modules(self) -> dict[str, nn.Module | None]:
@@ -436,9 +453,11 @@ class PromptClassifier:
             texts,
             lambda: samplers.embed(texts, settings.similarity_model, str(self.device)),
         )
-        schedule = settings.batch_size, settings.steps_for(len(rows)), settings.seed
-        batches = samplers.batches(known, *schedule, settings.sampling)
-        look = {"desc": "Sampling", "unit": "batch", "total": schedule[1], "delay": 2}
+        steps = settings.steps_for(len(rows))
+        batches = samplers.batches(
+            known, settings.batch_size, steps, settings.seed, settings.sampling
+        )
+        look = {"desc": "Sampling", "unit": "batch", "total": steps, "delay": 2}
         return list(bar(batches, visible=self.progress, **look))
 
     def _backward(self, examples: Sequence[Example], progress: float = 0.0) -> float:

@@ -21,9 +21,9 @@ def init(folder: Path, *, overwrite: bool = False) -> tuple[list[Path], list[Pat
     A file that is there and differs is kept, unless `overwrite`.
     """
     source, written, kept = shipped(), [], []
-    found = sorted(path for pattern in _CONTENT for path in source.glob(pattern))
+    originals = sorted(path for pattern in _CONTENT for path in source.glob(pattern))
     copies = {folder / "README.md": _LAB / "README.md"}
-    copies |= {folder / original.relative_to(source): original for original in found}
+    copies |= {folder / original.relative_to(source): original for original in originals}
     for copy, original in copies.items():
         if copy.is_file() and copy.read_bytes() == original.read_bytes():
             continue

@@ -90,8 +90,8 @@ class PromptEstimator(ClassifierMixin, BaseEstimator):
         if given is None:
             words = list(propose_label_words(list(map(str, labels)), model).values())
         else:
-            found = class_indices([{"class": label} for label in labels], "class", list(given))
-            words = [list(given.values())[index] for index in found]
+            positions = class_indices([{"class": label} for label in labels], "class", list(given))
+            words = [list(given.values())[index] for index in positions]
         column = "label"
         while alike(column, [*table, *Template.parse(template).columns]):
             column += "_"

@@ -234,11 +234,11 @@ class Encoder:
         """The tokens of each text or, of a very long one, safely more than there is room for."""
         enough = self._room + _MARGIN
         characters = characters or _CHARACTERS_PER_TOKEN * enough
-        found = self.pieces.after(before, [text[:characters] for text in strings])
+        tokens = self.pieces.after(before, [text[:characters] for text in strings])
         for i, text in enumerate(strings):
-            if len(text) > characters and len(found[i]) < enough:
-                (found[i],) = self._beginnings([text], before, 4 * characters)
-        return found
+            if len(text) > characters and len(tokens[i]) < enough:
+                (tokens[i],) = self._beginnings([text], before, 4 * characters)
+        return tokens
 
 
 def trim_longest(lengths: Sequence[int], room: int) -> list[int]:

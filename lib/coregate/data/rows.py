@@ -67,10 +67,10 @@ def holds_labels(rows: Any) -> bool:
 
 def checked_weights(weights: ArrayLike, rows: int) -> list[float]:
     """One finite weight of at least zero for each row."""
-    found = np.asarray(weights, float)
-    if found.shape != (rows,) or not (np.isfinite(found).all() and found.min() >= 0 < found.max()):
+    given = np.asarray(weights, float)
+    if given.shape != (rows,) or not (np.isfinite(given).all() and given.min() >= 0 < given.max()):
         raise ValueError(f"weights must be {rows} finite numbers, none negative and not all zero.")
-    return found.tolist()
+    return given.tolist()
 
 
 def as_rows(rows: Rows, columns: Collection[str] = ()) -> list[Row]:
@@ -80,8 +80,8 @@ def as_rows(rows: Rows, columns: Collection[str] = ()) -> list[Row]:
 
 def texts(rows: Sequence[Row], column: str, first: int = 0) -> list[str]:
     """One column as stripped text. Errors count the rows from `first`."""
-    found = values(rows, column, "the template", first)
-    return [whole_characters(str(value)).strip() for value in found]
+    cells = values(rows, column, "the template", first)
+    return [whole_characters(str(value)).strip() for value in cells]
 
 
 def class_indices(rows: Sequence[Row], column: str, labels: Sequence[Any]) -> list[int]:
@@ -90,8 +90,8 @@ def class_indices(rows: Sequence[Row], column: str, labels: Sequence[Any]) -> li
     index |= {label: i for i, label in enumerate(labels)}
     indices = []
     for number, value in enumerate(values(rows, column, "label_column")):
-        found = index.get(value, index.get(str(value)))
-        if found is None:
+        position = index.get(value, index.get(str(value)))
+        if position is None:
             meant = alike(value, labels)
             if len(meant) > 1:
                 raise ValueError(
@@ -103,14 +103,14 @@ def class_indices(rows: Sequence[Row], column: str, labels: Sequence[Any]) -> li
                     f"Row {number} has the label {value!r}, but label_words covers only "
                     f"{list(labels)}. Give that label a word, or drop its rows."
                 )
-            found = index[value] = index[meant[0]]
-        indices.append(found)
+            position = index[value] = index[meant[0]]
+        indices.append(position)
     return indices
 
 
 def values(rows: Sequence[Row], column: str, asked_by: str, first: int = 0) -> list[Any]:
     """One column, under its own name or one that differs in case and spaces."""
-    found = []
+    cells = []
     for number, row in enumerate(rows, first):
         names = [column] if column in row else alike(column, row)
         if len(names) != 1:
@@ -127,8 +127,8 @@ def values(rows: Sequence[Row], column: str, asked_by: str, first: int = 0) -> l
                 f"Row {number} holds {value!r} in column {column!r}, where one value is needed. "
                 "Fill it in, or drop the row."
             )
-        found.append(value)
-    return found
+        cells.append(value)
+    return cells
 
 
 @dataclass(frozen=True)

@@ -136,11 +136,11 @@ def sentence_encoder(model: str, device: str) -> Any:
 
 
 def _checked(batch: Sequence[int], rows: int, sampling: str) -> list[int]:
-    found = np.asarray(batch)
-    whole_numbers = found.ndim == 1 and found.size and found.dtype.kind in "iu"
-    if not (whole_numbers and found.min() >= 0 and found.max() < rows):
+    numbers = np.asarray(batch)
+    whole_numbers = numbers.ndim == 1 and numbers.size and numbers.dtype.kind in "iu"
+    if not (whole_numbers and numbers.min() >= 0 and numbers.max() < rows):
         raise ValueError(
             f"The sampler {sampling!r} must yield lists of row numbers from 0 to {rows - 1}, "
             f"not {batch!r}."
         )
-    return found.tolist()
+    return numbers.tolist()

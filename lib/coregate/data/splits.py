@@ -153,8 +153,8 @@ def _read(name: str, split: Split, root: Path | None) -> dict[str, list[dict[str
         files = (folder / f"{part}{suffix}" for suffix in (".jsonl.gz", ".jsonl", ".tsv"))
         path = next(filter(Path.is_file, files), None)
         parts[part] = read_original(name, path, benchmark.labels) if path else []
-        found = [row["label"] for row in parts[part] if row.keys() >= set(benchmark.fields)]
-        if sorted(found) != sorted([*range(len(benchmark.labels))] * split.shots):
+        labels = [row["label"] for row in parts[part] if row.keys() >= set(benchmark.fields)]
+        if sorted(labels) != sorted([*range(len(benchmark.labels))] * split.shots):
             raise ValueError(
                 f"{folder} needs a {part} file with the columns {list(benchmark.fields)} and "
                 f"{split.shots} rows of each class. Mend it, or move it away to draw the split."

@@ -161,20 +161,20 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     splits = {split: _labelled(base, split, rows) for split, rows in splits.items()}
 
     train, validation = (len(splits.get(split, ())) for split in SPLITS)
-    found = base
+    copy_name = base
     if (train, validation) != benchmark.rows:
-        found += f"@{train}" if validation == benchmark.rows[1] else f"@{train}+{validation}"
+        copy_name += f"@{train}" if validation == benchmark.rows[1] else f"@{train}+{validation}"
     elif name in _SUBSETS:
         listed = np.array(_SUBSETS[name].read_text(encoding="ascii").split(), dtype=int)
-        splits["train"], found = splits["train"].select(listed), name
+        splits["train"], copy_name = splits["train"].select(listed), name
     elif name == f"ag_news@{_AG_NEWS_FIRST_ROWS}":
-        splits["train"], found = splits["train"].select(range(_AG_NEWS_FIRST_ROWS)), name
-    if name not in (base, found):
+        splits["train"], copy_name = splits["train"].select(range(_AG_NEWS_FIRST_ROWS)), name
+    if name not in (base, copy_name):
         raise ValueError(
-            f"{name!r} was asked for, but the copy within reach is {found!r}. "
+            f"{name!r} was asked for, but the copy within reach is {copy_name!r}. "
             "Point data_dir at the other copy, or ask for this one."
         )
-    return Task(found, benchmark.fields, list(benchmark.labels), splits)
+    return Task(copy_name, benchmark.fields, list(benchmark.labels), splits)
 
 
 def _load_sample(name: str) -> Task:

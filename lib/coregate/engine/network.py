@@ -97,7 +97,7 @@ class Network:
 
         `demonstrations` stand before every example, and are read once for all of them.
         """
-        done, kv_cache, found = 0, None, array("f")
+        done, kv_cache, collected = 0, None, array("f")
         sequence: Callable[[Example], TokenSequence] = self.head.scoring_sequence
         # While an outer autocast is open, even an idle one, trained weights are cast only once.
         with torch.autocast(self.backbone.device.type, enabled=False):
@@ -111,8 +111,8 @@ class Network:
                 rows = slice(done, done := done + len(batch.examples))
                 given = None if gates is None else gates[rows].to(prompt.device)
                 hidden = self.hidden(batch, prompt, given, kv_cache)
-                found.extend(self.head.scores(hidden, batch, prompt).flatten().tolist())
-        scores = torch.tensor(np.asarray(found))
+                collected.extend(self.head.scores(hidden, batch, prompt).flatten().tolist())
+        scores = torch.tensor(np.asarray(collected))
         if not scores.isfinite().all():
             raise FloatingPointError("The model gave non-finite scores; its training has diverged.")
         return scores
@@ -139,12 +139,12 @@ class Network:
     def gate_values(self, examples: Iterable[Example]) -> Tensor:
         """The gate's weights for each example, on the CPU: (rows, D) or (rows, P, D)."""
         assert self.gate is not None
-        found = []
+        by_pass = []
         for batch in self._passes(map(self.head.scoring_sequence, examples)):
             with self._autocast():
                 words = forward.word_embeddings(self.backbone, batch, self.placeholder)
-                found.append(self.gate(forward.each_example(words, batch)).float().cpu())
-        return torch.cat(found) if found else torch.empty(0, embedding_width(self.backbone))
+                by_pass.append(self.gate(forward.each_example(words, batch)).float().cpu())
+        return torch.cat(by_pass) if by_pass else torch.empty(0, embedding_width(self.backbone))
 
     def without_dropout(self) -> Self:
         """The same network for scoring. The modules themselves stay in whatever mode they are."""

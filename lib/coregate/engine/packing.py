@@ -147,9 +147,15 @@ def _layout(
             among_own = ((own == 0) | (own == own[:, None])).tril()
             mask = torch.cat([among_own.new_ones(len(own), s.past + len(earlier)), among_own], 1)
             masks.append(mask[tokens[start:end]])
-    sizes = [len(mask) for mask in masks], [len(keys) for keys in sources]
-    where = positions[is_token], torch.cat(key_positions)
-    return Layout(*sizes, torch.cat(sources), [*masks], causal, *where)
+    return Layout(
+        lengths=[len(mask) for mask in masks],
+        key_lengths=[len(keys) for keys in sources],
+        sources=torch.cat(sources),
+        masks=list(masks),
+        causal=causal,
+        positions=positions[is_token],
+        key_positions=torch.cat(key_positions),
+    )
 
 
 def _examples_differ(sequence: TokenSequence) -> bool:

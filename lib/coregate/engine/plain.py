@@ -37,7 +37,7 @@ def logits(
         else:
             before = kv_cache.embeddings
     unread = {token: number for number, token in enumerate(batch.read.tolist())}
-    found, numbers = [], []
+    by_call, numbers = [], []
     for rows in _calls(list(_rows(batch.sequences)), backbone):
         read = [
             (row, len(before) + column, unread.pop(token))
@@ -49,9 +49,9 @@ def logits(
             indices = (torch.tensor(tokens, device=embeddings.device) for tokens in rows)
             inputs = [torch.cat([before, take(embeddings, tokens)]) for tokens in indices]
             row, column, number = torch.tensor(read, device=embeddings.device).T
-            found.append(_stock_pass(backbone, inputs, row, column))
+            by_call.append(_stock_pass(backbone, inputs, row, column))
             numbers.append(number)
-    return torch.cat(found).index_select(0, torch.cat(numbers).argsort())
+    return torch.cat(by_call).index_select(0, torch.cat(numbers).argsort())
 
 
 @torch.no_grad()
@@ -73,8 +73,8 @@ def check(backbone: Any, name: str) -> None:
             f"({type(error).__name__}: {error}). Use another model."
         ) from error
 
-    def agrees(found: Tensor) -> bool:
-        return bool((found - expected).norm() <= 1e-3 * (expected - expected.mean()).norm())
+    def agrees(logits: Tensor) -> bool:
+        return bool((logits - expected).norm() <= 1e-3 * (expected - expected.mean()).norm())
 
     if not agrees(alone):
         raise ValueError(
@@ -135,5 +135,5 @@ def _stock_pass(backbone: Any, rows: list[Tensor], row: Tensor, column: Tensor) 
     if (output := backbone.get_output_embeddings()) is not None:
         backbone = views.wrapped(backbone, {views.name_of(backbone, output): only_where_read})
     options = {} if is_masked(backbone.config) else {"use_cache": False}
-    found = backbone(inputs_embeds=inputs, attention_mask=mask, **options).logits
-    return (found[0] if narrowed else found[row, column]).float()
+    stock_logits = backbone(inputs_embeds=inputs, attention_mask=mask, **options).logits
+    return (stock_logits[0] if narrowed else stock_logits[row, column]).float()

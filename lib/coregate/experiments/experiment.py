@@ -148,12 +148,18 @@ class Experiment:
             has_length = layer.keys() & {"epochs", "steps"}
             settings |= ({"epochs": None, "steps": None} if has_length else {}) | dict(layer)
         cell = self._completed(cell)
-        what = self.profile, str(cell.model), cell.task, settings.pop("method", cell.prompt)
+        model, method = str(cell.model), settings.pop("method", cell.prompt)
         if cell.splits:
-            places = [(split, repeat) for split in cell.splits for repeat in cell.seeds]
-            runs = [igate.igate_run(*what, *place, **settings) for place in places]
+            runs = [
+                igate.igate_run(self.profile, model, cell.task, method, split, repeat, **settings)
+                for split in cell.splits
+                for repeat in cell.seeds
+            ]
         else:
-            runs = [core.core_run(*what, seed=seed, **settings) for seed in cell.seeds]
+            runs = [
+                core.core_run(self.profile, model, cell.task, method, seed=seed, **settings)
+                for seed in cell.seeds
+            ]
         return [
             replace(
                 run,

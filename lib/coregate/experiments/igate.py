@@ -104,20 +104,20 @@ def igate_settings(
     """
     one_of("profile", profile, PROFILES)
     one_of("method", method, METHODS)
-    found, name = cloze(task), built_in_name(task)
-    if prompt_length is not None and (method != "p-tuning" or "{S}" not in found.soft):
+    wording, name = cloze(task), built_in_name(task)
+    if prompt_length is not None and (method != "p-tuning" or "{S}" not in wording.soft):
         raise ValueError(f"{method}'s template on {name} has no prompt length to vary.")
 
     values: dict[str, Any] = {"train_backbone": True, **MASKED_DEFAULTS}
     if name == "rte" or (name == "snli" and method == "lm-bff"):
         values["max_length"] = 256
     if method == "p-tuning":
-        slots = found.slots if prompt_length is None else prompt_length
+        slots = wording.slots if prompt_length is None else prompt_length
         soft = "{soft}" * whole_number("prompt_length", slots)
-        template, words = found.soft.replace("{S}", soft), found.soft_words
+        template, words = wording.soft.replace("{S}", soft), wording.soft_words
     else:
-        template, words = found.dart if method == "dart" else found.manual, found.manual_words
-        values |= {"prompt": "dart" if method == "dart" else "none", "dev_metric": found.metric}
+        template, words = wording.dart if method == "dart" else wording.manual, wording.manual_words
+        values |= {"prompt": "dart" if method == "dart" else "none", "dev_metric": wording.metric}
     values |= {"template": template, "label_words": dict(enumerate(words))}
     values |= _schedule(profile, name, method)
     if overrides.keys() & {"epochs", "steps"}:
@@ -140,7 +140,8 @@ def igate_run(
 ) -> Run:
     """One run at `igate_settings`. Its seed is 1000 times its split's plus its repeat: were the
     splits to share their initial weights, an interval over them would miss that variation."""
-    split = split if isinstance(split, Split) else Split(split, *SCALES[profile][1:3])
+    _, shots, test_rows, _ = SCALES[profile]
+    split = split if isinstance(split, Split) else Split(split, shots, test_rows)
     seed = 1000 * split.seed + repeat
     settings = igate_settings(profile, model, task, method, seed=seed, **changes)
     return Run(task, settings, split=split)

@@ -10,8 +10,8 @@ from coregate.models.losses import routes
 from coregate.registry import lookup
 from coregate.utils.devices import seeded
 
-# These take the packed path, and tests/test_families.py holds each to plain transformers. Any other
-# model takes the plain path, since it may bypass the attention interface or scale its logits.
+# These take the packed path, and the tests hold each to plain transformers. Any other model
+# takes the plain path, since it may bypass the attention interface or scale its logits.
 CAUSAL = (
     *("gpt2", "gptj", "gpt_neox", "llama", "mistral", "olmo2", "phi3"),
     *("qwen2", "qwen3", "gemma2", "gemma3_text"),

@@ -153,14 +153,14 @@ def build_prompt(
     method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
 ) -> nn.Module:
     """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
-    found, width = lookup("prompt", method), embedding_width(backbone)
+    entry, width = lookup("prompt", method), embedding_width(backbone)
     with seeded(seed):
-        if isinstance(found, type) and issubclass(found, Prompt):
-            prompt = found.build(slots, backbone, copied)
+        if isinstance(entry, type) and issubclass(entry, Prompt):
+            prompt = entry.build(slots, backbone, copied)
         else:
-            prompt = found(slots, width)
+            prompt = entry(slots, width)
     prompt.to(backbone.device).eval()
-    fills_slots = getattr(found, "fills", "slots") == "slots"
+    fills_slots = getattr(entry, "fills", "slots") == "slots"
     if fills_slots and (shape := tuple(prompt().shape)) != (slots, width):
         raise ValueError(
             f"The prompt {method!r} must return one vector for each soft slot, {(slots, width)}, "

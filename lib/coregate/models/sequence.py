@@ -24,7 +24,7 @@ class Example:
 
     def positions(self, kind: str) -> list[int]:
         """Where the ids of one kind stand."""
-        return [position for position, found in enumerate(self.kinds) if found == kind]
+        return [position for position, own in enumerate(self.kinds) if own == kind]
 
     @property
     def prompt_positions(self) -> list[int]:

@@ -39,8 +39,8 @@ class Labelled:
     @property
     def negative_label(self) -> str | None:
         """Of two labels, the one whose name says no, such as "0" or "not_duplicate"."""
-        found = [label for label in self.labels if _NEGATIVE.match(fold(label))]
-        return found[0] if len(self.labels) == 2 and len(found) == 1 else None
+        negatives = [label for label in self.labels if _NEGATIVE.match(fold(label))]
+        return negatives[0] if len(self.labels) == 2 and len(negatives) == 1 else None
 
     @property
     def positive_label(self) -> str | None:
@@ -145,10 +145,10 @@ def _text(value: Any) -> str:
 
 
 def _named(name: str, names: Sequence[str], parameter: str) -> str:
-    found = [name] if name in names else alike(name, names)
-    if len(found) != 1:
+    matches = [name] if name in names else alike(name, names)
+    if len(matches) != 1:
         raise ValueError(f"{parameter} names {name!r}, but the table's columns are {names}.")
-    return found[0]
+    return matches[0]
 
 
 def _find_label(table: pd.DataFrame) -> str:
@@ -159,13 +159,17 @@ def _find_label(table: pd.DataFrame) -> str:
         few = 2 <= filled.nunique() <= min(MOST_LABELS, len(filled) / 3)
         return few and filled.str.len().mean() <= 40 and not set(filled) <= _PARTS
 
-    found = [name for name in table if fold(name) in _LABEL_NAMES]
-    found = [name for name in found if fold(name) == "label"] or found
-    found = found or [name for name in table if could_be(table[name])]
-    if len(found) != 1:
-        cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
+    candidates = [name for name in table if fold(name) in _LABEL_NAMES]
+    candidates = [name for name in candidates if fold(name) == "label"] or candidates
+    candidates = candidates or [name for name in table if could_be(table[name])]
+    if len(candidates) != 1:
+        cause = (
+            f"Any of {candidates} could hold"
+            if candidates
+            else f"None of {list(table)} seems to hold"
+        )
         raise ValueError(f"{cause} the labels. Name the column with label_column.")
-    return found[0]
+    return candidates[0]
 
 
 def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
@@ -174,7 +178,7 @@ def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
     def mostly(name: str, pattern: str) -> bool:
         return table[name].head(2000).astype(object).str.contains(pattern).mean() >= 0.5
 
-    found = [
+    candidates = [
         name
         for name in table
         if mostly(name, rf"[^\W\d]{{2}}.{{0,200}}\s|{UNSPACED}{{2}}")
@@ -182,11 +186,15 @@ def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
         and table[name].groupby(labels).nunique().max() > 1  # not the label by another name
         and table[name].nunique() > min(len(table) / 20, MOST_LABELS)
     ]
-    sentences = [name for name in found if mostly(name, rf"\s\S{{1,99}}\s|{UNSPACED}{{5}}")]
-    if len(found) != 1 and not len(found) == len(sentences) == 2:
-        cause = f"Any of {found} could hold" if found else f"None of {list(table)} seems to hold"
+    sentences = [name for name in candidates if mostly(name, rf"\s\S{{1,99}}\s|{UNSPACED}{{5}}")]
+    if len(candidates) != 1 and not len(candidates) == len(sentences) == 2:
+        cause = (
+            f"Any of {candidates} could hold"
+            if candidates
+            else f"None of {list(table)} seems to hold"
+        )
         raise ValueError(f"{cause} the texts. Name the columns with text_columns.")
-    return found
+    return candidates
 
 
 def _one_spelling(labels: pd.Series, notes: list[str]) -> pd.Series:

@@ -28,16 +28,20 @@ class Trial:
         self.truth = self.test[data.label_column]
         self._folds = [self.test.index.isin(fold.test.index) for fold in folds]
         self.histories: dict[str, list[list[dict[str, Any]]]] = defaultdict(list)
-        self._found: dict[str, dict[int, list[pd.DataFrame]]] = defaultdict(dict)
+        self._predicted: dict[str, dict[int, list[pd.DataFrame]]] = defaultdict(dict)
         self._dev: dict[str, dict[int, float]] = defaultdict(dict)
 
     def add(self, name: str, model: Any, fold: Fold, seed: int = 0) -> None:
         """Score a model that has learned from `fold.train` alone."""
-        found = model.predict_proba(fold.test).reindex(columns=self.data.labels, fill_value=0)
+        probabilities = model.predict_proba(fold.test).reindex(
+            columns=self.data.labels, fill_value=0
+        )
         if name == MAJORITY:  # the same for every fold, whose own majority is the others' minority
             commonest = self.data.rows[self.data.label_column].mode()[0]
-            found[:] = [[float(label == commonest) for label in self.data.labels]] * len(found)
-        self._found[name].setdefault(seed, []).append(found)
+            probabilities[:] = [[float(label == commonest) for label in self.data.labels]] * len(
+                probabilities
+            )
+        self._predicted[name].setdefault(seed, []).append(probabilities)
         if fold.dev is not None:
             right = model.predict(fold.dev) == fold.dev[self.data.label_column]
             self._dev[name][seed] = 100 * right.mean()
@@ -51,7 +55,7 @@ class Trial:
             by_seed = list(self._dev[name].values()) or self._right(name)[:, rows]
             return round(float(np.mean(by_seed)), 6)
 
-        return max(among or self._found, key=merit)
+        return max(among or self._predicted, key=merit)
 
     def honest_accuracy(self) -> Estimate:
         """The accuracy to expect of `best()`, from rows that had no part in choosing it.
@@ -61,18 +65,18 @@ class Trial:
         right = np.zeros((1, len(self.test)))
         for in_fold in self._folds:
             name = self.best(rows=~in_fold)
-            seed = list(self._found[name]).index(self.best_seed(name))
+            seed = list(self._predicted[name]).index(self.best_seed(name))
             right[0, in_fold] = self._right(name)[seed, in_fold]
         return _accuracy(right)
 
     def best_seed(self, name: str) -> int:
         """The seed that did best on the dev rows or, without any, the first."""
-        return max(self._found[name], key=lambda seed: self._dev[name].get(seed, 0))
+        return max(self._predicted[name], key=lambda seed: self._dev[name].get(seed, 0))
 
     def probabilities(self, name: str, seed: int | None = None) -> pd.DataFrame:
         """Each test row's probabilities, by default under the best seed."""
-        found = self._found[name][self.best_seed(name) if seed is None else seed]
-        return pd.concat(found).sort_index()
+        by_fold = self._predicted[name][self.best_seed(name) if seed is None else seed]
+        return pd.concat(by_fold).sort_index()
 
     def accuracy(self, name: str) -> Estimate:
         """One contender's accuracy. The highest of several is a little optimistic."""
@@ -81,19 +85,19 @@ class Trial:
     def gain(self, name: str, over: str) -> Estimate:
         """One contender's accuracy minus another's, paired by row and by seed."""
         differences = self._right(name) - self._right(over)
-        found = estimate(differences)
+        paired = estimate(differences)
         # Agresti and Min's interval for paired proportions covers the rows, and is never a point.
         rows = len(self.test)
         wins, losses = (differences > 0).mean(0).sum(), (differences < 0).mean(0).sum()
         centre = (wins - losses) / (rows + 2)
         half = 1.96 * math.sqrt((wins + losses + 1) / (rows + 2) - centre**2) / math.sqrt(rows + 2)
-        low = np.fmin(found.low, min(100 * (centre - half), found.mean))
-        high = np.fmax(found.high, max(100 * (centre + half), found.mean))
-        return replace(found, low=float(low), high=float(high)).within(-100, 100)
+        low = np.fmin(paired.low, min(100 * (centre - half), paired.mean))
+        high = np.fmax(paired.high, max(100 * (centre + half), paired.mean))
+        return replace(paired, low=float(low), high=float(high)).within(-100, 100)
 
     def table(self) -> pd.DataFrame:
         """One row for each contender, in percent. Two labels also get `f1` and `auc`."""
-        return pd.DataFrame([self._row(name) for name in self._found], dtype=object)
+        return pd.DataFrame([self._row(name) for name in self._predicted], dtype=object)
 
     def findings(self, chosen: str | None = None) -> list[str]:
         """Which contender to use and how good it is, in lines of Markdown.
@@ -122,8 +126,8 @@ class Trial:
 
     def _right(self, name: str) -> np.ndarray:
         """(seeds, rows): 100 where the prediction is right, and else 0."""
-        found = (self.probabilities(name, seed) for seed in self._found[name])
-        return 100.0 * np.stack([p.idxmax(axis="columns") == self.truth for p in found])
+        by_seed = (self.probabilities(name, seed) for seed in self._predicted[name])
+        return 100.0 * np.stack([p.idxmax(axis="columns") == self.truth for p in by_seed])
 
     def _row(self, name: str) -> dict[str, Any]:
         from sklearn.metrics import roc_auc_score  # slow to import
@@ -131,13 +135,13 @@ class Trial:
         labels = sorted(self.data.labels, key=lambda label: label == self.data.positive_label)
         truth = self.truth.map(labels.index).to_numpy()
         by_seed: list[dict[str, float]] = []
-        for seed in self._found[name]:
-            found = self.probabilities(name, seed)
-            predicted = found.idxmax(axis="columns").map(labels.index).to_numpy()
+        for seed in self._predicted[name]:
+            probabilities = self.probabilities(name, seed)
+            predicted = probabilities.idxmax(axis="columns").map(labels.index).to_numpy()
             metrics = classification_metrics(predicted, truth, len(labels))
             by_seed.append({key: metrics[key] for key in ("macro_f1", "f1") if key in metrics})
             if len(labels) == 2:
-                by_seed[-1]["auc"] = 100 * roc_auc_score(truth, found[labels[1]])
+                by_seed[-1]["auc"] = 100 * roc_auc_score(truth, probabilities[labels[1]])
             by_seed[-1]["collapsed"] = len(set(predicted)) == 1
         scores = pd.DataFrame(by_seed)
         row = {"arm": name, "test_accuracy": self.accuracy(name)}

@@ -6,7 +6,7 @@ of a cell's arms, most often one arm minus the baseline.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -102,8 +102,8 @@ class Comparison:
             said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
             place = describe(first, keys, terms[0][1][0])
             number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
-            about = measure, self.unit, margin, theirs, " ".join(notes), number
-            claims.append(Claim(question, place, ours, said, *about))
+            claim = Claim(question, place, ours, said, measure, self.unit, margin)
+            claims.append(replace(claim, paper=theirs, paper_note=" ".join(notes), primary=number))
         return claims
 
     def disagreements(self, arm: str, other: str) -> pd.DataFrame:
@@ -313,14 +313,14 @@ def _effects_of(
     arms: list[str], baseline: str, favoured: str | None, named: Mapping[str, Weights] | None
 ) -> list[tuple[str, Weights, str | None]]:
     """Each effect that a cell has the arms for: its name, its weights, and whose it is."""
-    found: list[tuple[str, Weights, str | None]]
+    effects: list[tuple[str, Weights, str | None]]
     if named:
-        found = [(name, weights, None) for name, weights in named.items()]
+        effects = [(name, weights, None) for name, weights in named.items()]
     elif favoured:
-        found = [(f"{favoured} over {a}", {favoured: 1, a: -1}, a) for a in arms if a != favoured]
+        effects = [(f"{favoured} over {a}", {favoured: 1, a: -1}, a) for a in arms if a != favoured]
     else:
-        found = [(f"{a} over {baseline}", {a: 1, baseline: -1}, a) for a in arms if a != baseline]
-    return [effect for effect in found if effect[1].keys() <= set(arms)]
+        effects = [(f"{a} over {baseline}", {a: 1, baseline: -1}, a) for a in arms if a != baseline]
+    return [effect for effect in effects if effect[1].keys() <= set(arms)]
 
 
 def _effect(terms: Sequence[tuple[float, Sequence[Record]]], metric: str) -> Estimate:

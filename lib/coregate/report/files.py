@@ -39,13 +39,13 @@ def save_figure(
     """
     columns: dict[str, dict[Any, Any]] = {}
     for name, values in table.items():
-        found = {row: value for row, value in values.items() if isinstance(value, Estimate)}
-        if found:
-            columns[name] = {row: value.mean for row, value in found.items()}
-            columns[f"{name}_low"] = {row: value.low for row, value in found.items()}
-            columns[f"{name}_high"] = {row: value.high for row, value in found.items()}
+        estimates = {row: value for row, value in values.items() if isinstance(value, Estimate)}
+        if estimates:
+            columns[name] = {row: value.mean for row, value in estimates.items()}
+            columns[f"{name}_low"] = {row: value.low for row, value in estimates.items()}
+            columns[f"{name}_high"] = {row: value.high for row, value in estimates.items()}
             columns[f"{name}_by_seed"] = {
-                row: np.round(value.by_seed, 4).tolist() for row, value in found.items()
+                row: np.round(value.by_seed, 4).tolist() for row, value in estimates.items()
             }
         else:
             columns[name] = values.to_dict()

@@ -54,7 +54,7 @@ def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
     side's rows that it is ranked correctly against."""
     if len(classes := np.unique(true)) < 2:
         return np.full(len(true), np.nan)
-    found = []
+    by_class = []
     for label in classes:
         log_odds = scores[:, label] - special.logsumexp(np.delete(scores, label, 1), axis=1)
         log_odds = log_odds.round(9)  # or ties would hang on the processor's last bit
@@ -64,8 +64,8 @@ def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
         correct[~positive] = 1 - correct[~positive]
         auc = correct[positive].mean()
         share = np.where(positive, positive.mean(), (~positive).mean())
-        found.append(auc + (correct - auc) / share)
-    return np.mean(found, axis=0)
+        by_class.append(auc + (correct - auc) / share)
+    return np.mean(by_class, axis=0)
 
 
 def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -> float:

@@ -68,14 +68,14 @@ def estimate(points: np.ndarray) -> Estimate:
 def percentage(points: np.ndarray) -> Estimate:
     """The same for points from 0 to 100. With few right or few wrong answers, the interval also
     spans Wilson's binomial one, so that 8 right of 8 is not [100, 100]."""
-    found, rows = estimate(points).within(0, 100), np.shape(points)[1]
-    if math.isnan(found.low):  # there is one seed, or no score, as for AUC on a single class
-        return found
-    right = round(found.mean * rows / 100)
+    interval, rows = estimate(points).within(0, 100), np.shape(points)[1]
+    if math.isnan(interval.low):  # there is one seed, or no score, as for AUC on a single class
+        return interval
+    right = round(interval.mean * rows / 100)
     if min(right, rows - right) >= FEW_ROWS:
-        return found
+        return interval
     low, high = stats.binomtest(right, rows).proportion_ci(method="wilson")
-    return replace(found, low=min(found.low, 100 * low), high=max(found.high, 100 * high))
+    return replace(interval, low=min(interval.low, 100 * low), high=max(interval.high, 100 * high))
 
 
 def score(runs: Iterable[Record], metric: str) -> Estimate:
@@ -90,8 +90,8 @@ def gain(
     """The score of `runs` minus that of `baseline`, paired by seed and by test row."""
     runs, baseline = list(runs), list(baseline)
     check_same_data(runs + baseline)
-    found = contrast([(1, runs, metric), (-1, baseline, metric)])
-    return found.within(-100, 100) if metric in ("accuracy", "f1", "auc") else found
+    difference = contrast([(1, runs, metric), (-1, baseline, metric)])
+    return difference.within(-100, 100) if metric in ("accuracy", "f1", "auc") else difference
 
 
 def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimate:
@@ -135,11 +135,11 @@ def check_same_data(records: Iterable[Record]) -> None:
         own_rows = record.split or record.draw
         for scope, fingerprint in (("all", _rows_of(data)), (own_rows, data["fingerprint"])):
             seen.setdefault(scope, set()).add(f"{data['name']} ({fingerprint})")
-    if found := next((names for names in seen.values() if len(names) > 1), None):
+    if differing := next((names for names in seen.values() if len(names) > 1), None):
         raise ValueError(
             "These runs cannot be compared, because their data fingerprints differ: "
-            f"{', '.join(sorted(found))}. Use one copy of the data, or another runs_dir for this "
-            "one."
+            f"{', '.join(sorted(differing))}. Use one copy of the data, or another runs_dir for "
+            "this one."
         )
 
 

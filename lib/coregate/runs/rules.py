@@ -35,16 +35,16 @@ def with_rules(run: Record, rules: Record | None) -> Record:
 
 def predictions(task: Task, **_: int) -> dict[str, list[int]]:
     """By rule, a class index for each test row."""
-    found = {"TF-IDF": _tf_idf(task, task.fields)}
+    by_rule = {"TF-IDF": _tf_idf(task, task.fields)}
     name = base_name(task.name)
     if name == "qnli" or "hypothesis" in task.fields:  # inference, where one text gives much away
         hypothesis = "sentence" if name == "qnli" else "hypothesis"
-        found["hypothesis alone"] = _tf_idf(task, [hypothesis])
+        by_rule["hypothesis alone"] = _tf_idf(task, [hypothesis])
     if name == "cb":  # contradiction if the premise is a dialogue, and else entailment
-        found["dialogue rule"] = [
+        by_rule["dialogue rule"] = [
             int(bool(re.search(r"\b[AB]:", premise))) for premise in task.validation["premise"]
         ]
-    return found
+    return by_rule
 
 
 def _tf_idf(task: Task, fields: Sequence[str]) -> list[int]:
@@ -55,12 +55,12 @@ def _tf_idf(task: Task, fields: Sequence[str]) -> list[int]:
     from sklearn.pipeline import make_pipeline
 
     def terms(row: dict[str, Any]) -> list[str]:
-        found = ["any row"]  # so that the vocabulary is never empty
+        features = ["any row"]  # so that the vocabulary is never empty
         for field in fields:
             words = words_of(row[field].lower())
-            found += [f"{field} {word}" for word in words]
-            found += [f"{field} {a} {b}" for a, b in pairwise(words)]
-        return found
+            features += [f"{field} {word}" for word in words]
+            features += [f"{field} {a} {b}" for a, b in pairwise(words)]
+        return features
 
     labels = list(task.train["label"])
     classifier = (

@@ -20,8 +20,8 @@ class RunStore:
     def path(self, job: Job) -> Path:
         """Where `job`'s record is, or would be."""
         name = f"{job.name}-{job.key}.json"
-        found = (folder / name for folder in (self.folder, self.also_read))
-        return next(filter(Path.exists, found), self.folder / name)
+        candidates = (folder / name for folder in (self.folder, self.also_read))
+        return next(filter(Path.exists, candidates), self.folder / name)
 
     def has(self, job: Job) -> bool:
         """Whether `job` has a record, without reading it."""

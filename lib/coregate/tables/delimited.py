@@ -26,11 +26,11 @@ def find_dialect(lines: Lines, suffix: str, columns: Collection[str]) -> Dialect
     if declared := _DECLARED.fullmatch(sample.partition("\n")[0]):
         return _dialect(declared[1])
     sample = sample[:_SAMPLE_CHARACTERS].replace("\0", "")  # which CleverCSV refuses
-    found = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
-    likeliest = (found and found.delimiter) or ("," if suffix == ".csv" else "\t")
+    detected = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
+    likeliest = (detected and detected.delimiter) or ("," if suffix == ".csv" else "\t")
     separators = (s for s in (likeliest, *SEPARATORS) if _splits_header(lines, s, columns))
     dialect = _dialect(separator := next(separators, ONE_COLUMN))
-    if found and found.quotechar == "'" and '"' not in sample:
+    if detected and detected.quotechar == "'" and '"' not in sample:
         single = dialect | {"quotechar": "'"}
         dialect = single if _widths(lines, single) < _widths(lines, dialect) else dialect
     plain_lines = separator == ONE_COLUMN and suffix != ".csv"
@@ -53,9 +53,9 @@ def cells(lines: Iterable[str], dialect: Dialect) -> Iterator[grid.Line]:
     csv.field_size_limit(max(csv.field_size_limit(), grid.MAX_FIELD_CHARACTERS))
     reader, start = csv.reader(lines, **dialect), 1
     try:
-        for found in reader:
-            if start > 1 or not _DECLARED.fullmatch(dialect["delimiter"].join(found)):
-                yield start, found
+        for record in reader:
+            if start > 1 or not _DECLARED.fullmatch(dialect["delimiter"].join(record)):
+                yield start, record
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
@@ -86,8 +86,8 @@ def _merged_rows(lines: Lines, dialect: Dialect, columns: Collection[str]) -> in
     is_spaced = f"{separator} " in next(islice(lines(), start - 1, None), "")
     between_cells = re.compile(re.escape(separator) + ("(?!$)" if is_spaced else "(?! |$)"))
     could_be_rows = {}
-    for number, found in cells(lines(), dialect):
-        if len(own_lines := separator.join(found).split("\n")) > 1:
+    for number, record in cells(lines(), dialect):
+        if len(own_lines := separator.join(record).split("\n")) > 1:
             could_be_rows[number] = all(
                 len(between_cells.split(x)) == len(header) for x in own_lines
             )

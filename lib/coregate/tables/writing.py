@@ -81,13 +81,13 @@ def check_labelling(table: Table, path: Path, *, overwrite: bool = False) -> lis
 def _is_earlier_result(path: Path, table: Table, columns: list[Any]) -> bool:
     """Whether the file holds this table's rows, then our own columns, and nothing else."""
     try:
-        found = list(next(iter(earlier := Table(path)), {}))
+        header = list(next(iter(earlier := Table(path)), {}))
         if not all(_same_words(row, other) for row, other in zip(table, earlier, strict=True)):
             return False
     except ValueError:
         return False
     own = {spelling for name in map(_as_key, columns) for spelling in (name, f"'{name}")}
-    added = [re.sub("^(new )*", "", name) for name in found if name not in own]
+    added = [re.sub("^(new )*", "", name) for name in header if name not in own]
     is_ours = added[:1] == ["prediction"] and all(
         x.startswith("probability of ") for x in added[1:]
     )

@@ -152,7 +152,7 @@ class Checkpoint:
             return []
         try:
             with safe_open(self.path, "pt") as file:
-                if (found := int(file.metadata()["format"])) <= FORMAT:
+                if (stored_format := int(file.metadata()["format"])) <= FORMAT:
                     return self._restore(file, optimizer, best)
         except (SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
             raise ValueError(
@@ -160,7 +160,7 @@ class Checkpoint:
                 "Move it away to start this run again."
             ) from error
         raise ValueError(
-            f"The checkpoint {self.path} has format {found}, and this version reads up to "
+            f"The checkpoint {self.path} has format {stored_format}, and this version reads up to "
             f"{FORMAT}. Upgrade coregate, or move it away to start this run again."
         )
 

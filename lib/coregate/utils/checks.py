@@ -101,5 +101,5 @@ def words_of(text: str) -> list[str]:
 
 def alike(value: Any, names: Iterable[T]) -> list[T]:
     """The `names` that `value` may mean: those that differ in spaces alone, or else in case too."""
-    found = [name for name in names if fold(name) == fold(value)]
-    return [name for name in found if tidy(name) == tidy(value)] or found
+    matches = [name for name in names if fold(name) == fold(value)]
+    return [name for name in matches if tidy(name) == tidy(value)] or matches
