@@ -451,7 +451,9 @@ class PromptClassifier:
         known = samplers.TrainingRows(
             np.array([example.label for example in examples]),
             texts,
-            lambda: samplers.embed(texts, settings.similarity_model, str(self.device)),
+            lambda: samplers.embed(
+                texts, settings.similarity_model, str(self.device), self.progress
+            ),
         )
         steps = settings.steps_for(len(rows))
         batches = samplers.batches(

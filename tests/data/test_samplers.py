@@ -71,3 +71,10 @@ def test_training_pairs_rows_by_their_meaning(make):
     for sampling, alike in (("max", True), ("min", False)):
         model = make(sequence_size=2, batch_size=2, steps=4, sampling=sampling).fit(rows)
         assert [a % 2 == b % 2 for a, b in model.batches] == [alike] * 4
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_embedding_the_rows_shows_a_bar_unless_progress_is_off(make, capsys, progress):
+    rows = [{"premise": text, "hypothesis": "", "label": 0} for text in ("Rain.", "Snow.")]
+    make(sequence_size=2, batch_size=2, steps=1, sampling="max", progress=progress).fit(rows)
+    assert ("Batches" in capsys.readouterr().err) == progress

@@ -101,7 +101,7 @@ def joined(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
     return [" ".join(parts) for parts in zip(*(texts(rows, c) for c in columns), strict=True)]
 
 
-def embed(texts: Sequence[str], model: str, device: str) -> np.ndarray:
+def embed(texts: Sequence[str], model: str, device: str, progress: bool = False) -> np.ndarray:
     """One unit vector for each text, from a sentence-transformers model."""
     encoder = sentence_encoder(model, device)
     if not can_read(encoder.tokenizer, texts):
@@ -109,7 +109,7 @@ def embed(texts: Sequence[str], model: str, device: str) -> np.ndarray:
             f"The similarity model {model!r} cannot read these texts. Give a multilingual one, "
             f"such as similarity_model={MULTILINGUAL!r}."
         )
-    return encoder.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
+    return encoder.encode(list(texts), normalize_embeddings=True, show_progress_bar=progress)
 
 
 def can_read(tokenizer: Any, texts: Sequence[str]) -> bool:
