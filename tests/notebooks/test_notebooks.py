@@ -98,7 +98,9 @@ def test_narrowing_a_parameter_trains_nothing(name, parameters, tmp_path):
 def test_the_default_trains_nothing(notebook):
     """nbval compares these stored outputs with a fresh execution's."""
     printed = "".join(o.get("text", "") for cell in code_cells(notebook) for o in cell.outputs)
-    assert set(re.findall(r"(\d+) to run", printed)) <= {"0"} or notebook.stem == "extending"
+    # These two sweep a few short runs on a bundled sample, in a temporary folder.
+    trains_live = notebook.stem in ("extending", "scorecard")
+    assert trains_live or set(re.findall(r"(\d+) to run", printed)) <= {"0"}
 
 
 def test_an_evening_s_complete_cells_reach_table_1_and_the_readme(
