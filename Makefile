@@ -11,7 +11,10 @@ WORKERS ?= 2
 # Only our own records are read side by side. Training has the machine, or its GPU, to itself.
 AT_ONCE := $(if $(filter-out cpu,$(PROFILE) $(ARGS)),1,$(WORKERS))
 # At the paper's scale, the benchmark needs an idle GPU of its own: see make benchmark.
-FIGURES := $(filter-out $(if $(filter paper,$(PROFILE)),speed),$(NOTEBOOKS))
+SKIPPED := $(if $(filter paper,$(PROFILE)),speed)
+# The two that train start first, so that no worker is left alone with one at the end.
+LONGEST := extending your_data
+FIGURES := $(LONGEST) $(filter-out $(LONGEST) $(SKIPPED),$(NOTEBOOKS))
 
 .PHONY: figures test test-full test-oldest test-gpu test-slurm setup lab notebooks study benchmark
 
