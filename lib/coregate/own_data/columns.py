@@ -163,11 +163,7 @@ def _find_label(table: pd.DataFrame) -> str:
     candidates = [name for name in candidates if fold(name) == "label"] or candidates
     candidates = candidates or [name for name in table if could_be(table[name])]
     if len(candidates) != 1:
-        cause = (
-            f"Any of {candidates} could hold"
-            if candidates
-            else f"None of {list(table)} seems to hold"
-        )
+        cause = _could_hold(candidates, table)
         raise ValueError(f"{cause} the labels. Name the column with label_column.")
     return candidates[0]
 
@@ -188,13 +184,15 @@ def _find_texts(table: pd.DataFrame, labels: pd.Series) -> list[str]:
     ]
     sentences = [name for name in candidates if mostly(name, rf"\s\S{{1,99}}\s|{UNSPACED}{{5}}")]
     if len(candidates) != 1 and not len(candidates) == len(sentences) == 2:
-        cause = (
-            f"Any of {candidates} could hold"
-            if candidates
-            else f"None of {list(table)} seems to hold"
-        )
+        cause = _could_hold(candidates, table)
         raise ValueError(f"{cause} the texts. Name the columns with text_columns.")
     return candidates
+
+
+def _could_hold(candidates: list[str], table: pd.DataFrame) -> str:
+    if candidates:
+        return f"Any of {candidates} could hold"
+    return f"None of {list(table)} seems to hold"
 
 
 def _one_spelling(labels: pd.Series, notes: list[str]) -> pd.Series:

@@ -33,14 +33,11 @@ class Trial:
 
     def add(self, name: str, model: Any, fold: Fold, seed: int = 0) -> None:
         """Score a model that has learned from `fold.train` alone."""
-        probabilities = model.predict_proba(fold.test).reindex(
-            columns=self.data.labels, fill_value=0
-        )
+        labels = self.data.labels
+        probabilities = model.predict_proba(fold.test).reindex(columns=labels, fill_value=0)
         if name == MAJORITY:  # the same for every fold, whose own majority is the others' minority
             commonest = self.data.rows[self.data.label_column].mode()[0]
-            probabilities[:] = [[float(label == commonest) for label in self.data.labels]] * len(
-                probabilities
-            )
+            probabilities[:] = [[float(label == commonest) for label in labels]] * len(fold.test)
         self._predicted[name].setdefault(seed, []).append(probabilities)
         if fold.dev is not None:
             right = model.predict(fold.dev) == fold.dev[self.data.label_column]

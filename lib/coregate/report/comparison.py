@@ -6,7 +6,7 @@ of a cell's arms, most often one arm minus the baseline.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -102,8 +102,10 @@ class Comparison:
             said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
             place = describe(first, keys, terms[0][1][0])
             number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
-            claim = Claim(question, place, ours, said, measure, self.unit, margin)
-            claims.append(replace(claim, paper=theirs, paper_note=" ".join(notes), primary=number))
+            note = " ".join(notes)
+            claims.append(
+                Claim(question, place, ours, said, measure, self.unit, margin, theirs, note, number)
+            )
         return claims
 
     def disagreements(self, arm: str, other: str) -> pd.DataFrame:
