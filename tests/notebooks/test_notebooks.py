@@ -97,10 +97,11 @@ def test_narrowing_a_parameter_trains_nothing(name, parameters, tmp_path):
 @each_notebook
 def test_the_default_trains_nothing(notebook):
     """nbval compares these stored outputs with a fresh execution's."""
-    printed = "".join(o.get("text", "") for cell in code_cells(notebook) for o in cell.outputs)
-    # These two sweep a few short runs on a bundled sample, in a temporary folder.
-    trains_live = notebook.stem in ("extending", "scorecard")
-    assert trains_live or set(re.findall(r"(\d+) to run", printed)) <= {"0"}
+    cells = code_cells(notebook)
+    if notebook.stem == "scorecard":  # its live cell sweeps four short runs into a temporary folder
+        cells = [cell for cell in cells if "TemporaryDirectory" not in cell.source]
+    printed = "".join(o.get("text", "") for cell in cells for o in cell.outputs)
+    assert set(re.findall(r"(\d+) to run", printed)) <= {"0"} or notebook.stem == "extending"
 
 
 def test_an_evening_s_complete_cells_reach_table_1_and_the_readme(
