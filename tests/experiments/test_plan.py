@@ -30,7 +30,10 @@ def test_the_token_counts_are_the_data_s(benchmarks, name):
 
 @pytest.mark.parametrize(
     ("where", "unit", "how"),
-    [({"device": "cpu"}, "CPU", "timed on cpu"), ({"executor": "slurm"}, "GPU", "an assumed")],
+    [
+        ({"device": "cpu"}, "hours on this CPU", "timed on cpu"),
+        ({"executor": "slurm"}, "GPU hours", "an assumed"),
+    ],
 )
 def test_a_dry_run_has_a_line_for_each_model_and_task(tmp_path, capsys, tiny, where, unit, how):
     parameters = {"dry_run": True, "figures_dir": tmp_path, "runs_dir": tmp_path, **where}
@@ -40,7 +43,7 @@ def test_a_dry_run_has_a_line_for_each_model_and_task(tmp_path, capsys, tiny, wh
         experiment.sweep(experiment.grid(cells, {"a": {}, "b": {"sequence_size": 2}}))
     printed = capsys.readouterr().out
     assert "12 asked for, 0 recorded, 12 to run" in printed
-    assert f"{unit} hours" in printed and how in printed
+    assert unit in printed and how in printed
     assert len(printed.splitlines()) < 12
     listing = pd.read_csv(tmp_path / "cpu" / "test_plan.csv")
     assert len(listing) == 12 and (listing[["hours", "memory_gb"]] > 0).all(axis=None)

@@ -66,7 +66,8 @@ def show(
     table = pd.DataFrame(_describe(job, key in due, here) for key, job in unique.items())
     write_table(table, listing)
 
-    hours = f"{'CPU' if here and here.type == 'cpu' else 'GPU'} hours"
+    # A CPU is timed with all its threads, so these are hours on the clock, and not core-hours.
+    hours = "hours on this CPU" if here and here.type == "cpu" else "GPU hours"
     lines = table.groupby(["model", "task"], sort=False).agg(
         runs=("name", "size"),
         **{"to run": ("to_run", "sum"), hours: ("hours", "sum")},
