@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coregate import report
 from coregate.experiments import Cell, Experiment, core_settings
 from coregate.experiments.parameters import as_list
 from coregate.runs import Executor
@@ -181,9 +182,24 @@ def test_a_planned_cell_is_named_in_the_answer_and_trained_only_when_asked_for(t
     assert [cell.task for cell in asked.cells(cpu=cells)] == ["cb", "sst2"]
     for experiment in (default, asked):
         experiment.answer()
-    assert "Not decided yet" in default.conclusion().data
-    assert "gpt2 on SST-2" in default.conclusion().data
+    assert "model learns, so we need 12 seeds of gpt2 on SST-2.**" in default.conclusion().data
     assert "planned" not in asked.conclusion().data
+
+
+@pytest.mark.parametrize(
+    ("effects", "opening"),
+    [
+        ([1.0], "- **Not decided yet: our runs cover only one split, so we need 3 splits of"),
+        ([1.0, 2.0], "- **Does it help?"),
+    ],
+)
+def test_an_answer_from_one_split_first_says_what_it_would_take(effects, opening, tmp_path):
+    experiment, effect = start(figures_dir=tmp_path), report.estimate([[x] for x in effects])
+    experiment.cells(cpu=[Cell("mrpc", splits=[13]), Cell("qqp", splits=[1, 2, 3], planned=True)])
+    verdict = report.verdict(effect, unit="split")
+    experiment.answer(report.Claim("Does it help?", "MRPC", effect, verdict, unit="split"))
+    assert experiment.conclusion().data.startswith(opening)
+    assert "`planned = True` trains them" in experiment.conclusion().data
 
 
 def test_another_task_keeps_the_model_that_all_cells_share():

@@ -227,22 +227,13 @@ class Experiment:
                 f if isinstance(f, str) else replace(f, primary=None) for f in findings
             )
         self._answer = [f if isinstance(f, str) else f"- {f}" for f in findings]
+        claims = [f for f in findings if isinstance(f, report.Claim)]
         if self._left_out and self.is_default:
-            keys = ["model", "task"]
-            places = dict.fromkeys(report.describe(vars(cell), keys) for cell in self._left_out)
-            to_run = (
-                f"runs of {' and '.join(places)} are planned, and `planned = True` trains them."
-            )
-            if any(isinstance(f, report.Claim) and len(f.ours.by_seed) > 1 for f in findings):
-                self._answer.append(f"- Further {to_run}")
-            else:
-                lead = "- **Not decided yet: no recorded runs can tell.**"
-                self._answer.insert(0, f"{lead} For that, {to_run}")
+            self._answer = _with_planned(self._answer, claims, self._left_out)
         self._answer = self._answer or ["- These runs hold none of this notebook's comparisons."]
         display(Markdown("\n".join(self._answer)))
         if self.is_default:
-            claims = [asdict(f) for f in findings if isinstance(f, report.Claim)]
-            text = json.dumps(_rounded(claims), indent=1)
+            text = json.dumps(_rounded(list(map(asdict, claims))), indent=1)
             with replacing(self.figures_dir / self.profile / f"{self.name}_claims.json") as file:
                 file.write_text(f"{text}\n", encoding="utf-8")
 
@@ -302,6 +293,21 @@ class Experiment:
             except ValueError as error:  # someone who has only records can still read them
                 print(f"only the majority class, where the others are not recorded. {error}")
         return [store.get(job) for job in jobs]
+
+
+def _with_planned(answer: list[str], claims: list[report.Claim], planned: list[Cell]) -> list[str]:
+    """`answer` with a line on the planned runs. That comes first if nothing is decided yet."""
+    places = [report.describe(vars(cell), ["model", "task"]) for cell in planned]
+    how = "are planned, and `planned = True` trains them."
+    if any(len(claim.ours.by_seed) > 1 for claim in claims):
+        return [*answer, f"- Further runs of {' and '.join(dict.fromkeys(places))} {how}"]
+    why = "no recorded run is on a task that the model learns"
+    if claims:
+        why = f"our runs cover only one {claims[0].unit}"
+    first = planned[0]
+    size = f"{len(first.splits)} splits" if first.splits else f"{len(first.seeds)} seeds"
+    lead = f"Not decided yet: {why}, so we need {size} of {places[0]}."
+    return [f"- **{lead}** Those {how}", *answer]
 
 
 def _draw(run: Run, cell: Cell) -> Draw | None:
