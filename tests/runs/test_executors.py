@@ -70,6 +70,7 @@ class ForkedPool:
     def stop(self):
         for process in self.processes:
             process.kill()
+            process.join()
 
 
 @pytest.fixture
@@ -106,6 +107,18 @@ def test_a_job_that_kills_every_worker_goes_last_and_is_given_up(forked, tmp_pat
     with pytest.raises(SweepError, match=r"1 jobs are left, such as .*deadly"):
         forked([job("deadly", deaths=99), *map(job, "abcdefgh")])
     assert len(list(RunStore(tmp_path / "runs"))) == 8
+
+
+def test_no_lock_file_stays_beside_a_record(forked, tmp_path, monkeypatch):
+    def lock_the_finished(task):
+        """Leave what a worker leaves if it is stopped while it looks at a finished job."""
+        (record,) = (tmp_path / "runs").glob("*.json")
+        record.with_name(f".{record.stem}.lock").touch()
+        return {"locked": record.stem}
+
+    monkeypatch.setattr(ForkedPool, "size", 1)
+    forked([logged(tmp_path / "diary", "a"), Measurement("sample-nli", "b", lock_the_finished)])
+    assert [path.suffix for path in (tmp_path / "runs").iterdir()] == [".json"] * 2
 
 
 def test_without_locks_only_one_may_work(forked, tmp_path, monkeypatch):

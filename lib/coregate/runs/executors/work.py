@@ -93,6 +93,12 @@ class Work:
 
         return sum(not lock.exists() or is_free(lock) for lock in map(self._lock, names))
 
+    def remove_spent_locks(self) -> None:
+        """Remove the lock files that a stopped worker, or `free`, left of jobs that are over."""
+        for name in self.jobs.keys() - self.left():
+            with try_lock(self._lock(name)):  # whose file goes when it is released
+                pass
+
     def describe(self, name: str) -> str:
         """A job in a few words: its task, and the settings in which the sweep's runs differ."""
         job = self.jobs[name]

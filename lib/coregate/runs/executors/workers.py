@@ -132,6 +132,7 @@ def _run_on_workers(work: Work, executor: Executor, device: str, progress: Progr
         _watch(work, pool, progress)
     finally:
         pool.stop()
+        work.remove_spent_locks()
     if failed := [work.log(name) for name in work.jobs if work.log(name).exists()]:
         raise SweepError(
             f"{len(failed)} of {len(work.jobs)} failed; the others are recorded, and starting "
