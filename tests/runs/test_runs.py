@@ -218,6 +218,11 @@ def test_a_measurement_is_taken_once_for_each_set_of_options(tmp_path):
     assert (calls, record.metrics, record.predictions) == ([0, 1], {"rows": 29}, [])
 
 
+def test_a_measurement_that_finds_nothing_is_recorded_too(tmp_path):
+    sweep([Measurement("sample-nli", "nothing", lambda task: {})], tmp_path)
+    assert [record.metrics for record in RunStore(tmp_path)] == [{}]
+
+
 def test_one_bar_follows_the_whole_sweep(run, tmp_path, capsys):
     sweep([run(steps=3), run(steps=3, seed=1)], tmp_path)
     shown = capsys.readouterr().err

@@ -237,7 +237,7 @@ def write_record(path: Path, record: Record) -> None:
     lines = [
         f"{json.dumps(name)}: {json.dumps(value, allow_nan=False, separators=(',', ':'))}"
         for name, value in content.items()
-        if value not in ([], {})
+        if value not in ([], {}) or name == "metrics"
     ]
     with replacing(path) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
