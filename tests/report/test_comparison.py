@@ -92,6 +92,14 @@ def test_one_more_configuration_becomes_an_arm_of_its_own():
     assert list(table["gate"]) == ["none", "none", "trained"]
 
 
+def test_an_arm_that_is_added_later_stands_with_its_cell():
+    runs = report.results(pairs("rte", 60, 20) + pairs("cb", 60, 20), ARMS)
+    again = report.rescored(runs, "baseline", "again", lambda record: record)
+    arms = report.compare(again, ["task"], "baseline").arms
+    assert list(arms["task"]) == ["rte"] * 3 + ["cb"] * 3
+    assert list(arms["arm"]) == ["baseline", "CoRe", "again"] * 2
+
+
 def test_the_checks_notice_arms_that_saw_other_batches():
     records = pairs("cb", 60, 20)
     compare(records).check()

@@ -229,6 +229,8 @@ def compare(
         margin: The size below which an effect counts as none.
     """
     by, runs = list(by), _one_configuration_each(runs, by)
+    cell_numbers = runs.groupby(by, sort=False, dropna=False).ngroup()
+    runs = runs.iloc[cell_numbers.argsort(kind="stable")]  # a cell's arms stand together
     unit = "split" if "split" in runs else "seed"
     arms = summary(runs, [*by, "arm"]).drop(columns="seeds")
     firsts = runs.drop_duplicates([*by, "arm"]).to_dict("records")
