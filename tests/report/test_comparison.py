@@ -2,14 +2,14 @@
 
 import shutil
 import subprocess
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 
-from coregate import report
+from coregate import Split, report
 from coregate.report.plots import COLOURS
 from support import record
 
@@ -81,6 +81,16 @@ def test_the_figure_needs_no_call_before_it_to_fit_its_labels():
 def test_a_favoured_arm_is_compared_with_each_other_on_the_seeds_that_they_share():
     (effect,) = compare(pairs("cb", 60, 20)[1:], favoured="baseline").effects.itertuples()
     assert (effect.effect, effect.gain.by_seed) == ("baseline over CoRe", (-20, -20))
+
+
+def test_an_arm_with_fewer_repeats_is_compared_on_those_repeats_alone():
+    def on_split(split, repeat, errors, size):
+        made = run(1000 * split + repeat, errors, sequence_size=size)
+        return replace(made, config=made.config | {"split": asdict(Split(split))})
+
+    plan = [(0, 30, 1), (1, 10, 1), (0, 20, 2)]  # the repeat, its errors, and its sequence size
+    (gain,) = compare([on_split(split, *x) for split in (13, 21) for x in plan]).effects["gain"]
+    assert gain.by_seed == (5, 5)
 
 
 def test_one_more_configuration_becomes_an_arm_of_its_own():

@@ -118,11 +118,11 @@ class Comparison:
         for cell, group in self.arms.groupby(self.by, sort=False):
             by_arm = dict(zip(group["arm"], group["records"], strict=True))
             if arm in by_arm and other in by_arm:
-                theirs = {(r.split, r.settings.seed): r.predictions for r in by_arm[other]}
+                theirs = {_pair_of(r): r.predictions for r in by_arm[other]}
                 pairs = [
-                    (r.predictions, theirs[key])
+                    (r.predictions, theirs[_pair_of(r)])
                     for r in by_arm[arm]
-                    if (key := (r.split, r.settings.seed)) in theirs
+                    if _pair_of(r) in theirs
                 ]
                 a, b = np.array(pairs).transpose(1, 0, 2)  # each (seeds, rows)
                 labels = np.array(by_arm[arm][0].labels)
@@ -328,14 +328,19 @@ def _effects_of(
 
 
 def _effect(terms: Sequence[tuple[float, Sequence[Record]]], metric: str) -> Estimate:
-    """A weighted sum of arms, on the seeds that all of them have."""
-    shared = set.intersection(*(set(map(unit_of, runs)) for _, runs in terms))
+    """A weighted sum of arms, on the seeds, or the splits' repeats, that all of them have."""
+    shared = set.intersection(*(set(map(_pair_of, runs)) for _, runs in terms))
     if not shared:
         raise ValueError("The arms of an effect have no seed in common to be compared on.")
-    paired = [(w, [run for run in runs if unit_of(run) in shared], metric) for w, runs in terms]
+    paired = [(w, [run for run in runs if _pair_of(run) in shared], metric) for w, runs in terms]
     if [weight for weight, _ in terms] == [1, -1]:
         return gain(paired[0][1], paired[1][1], metric)
     return contrast(paired)
+
+
+def _pair_of(run: Record) -> tuple[int, int]:
+    """What a run has in common with its partners in the other arms."""
+    return unit_of(run), run.settings.seed
 
 
 def _printed_effect(
