@@ -93,6 +93,13 @@ def test_an_arm_with_fewer_repeats_is_compared_on_those_repeats_alone():
     assert gain.by_seed == (5, 5)
 
 
+@pytest.mark.parametrize(("by_seed", "needed"), [((-6, 0, 6), 38), ((-3, -3, 0, 3, 3), 12)])
+def test_the_seeds_that_a_narrower_interval_takes_follow_student_s_t(by_seed, needed):
+    # At a deviation of 6, 37 seeds give ±2.0005 and 38 give ±1.97. At 3, 11 give ±2.02.
+    claim = report.Claim("Does it help?", "gpt2 on CB", report.over_seeds(by_seed), "inconclusive")
+    assert str(claim).endswith(f"An interval of ±2 would take at least {needed} seeds.")
+
+
 def test_one_more_configuration_becomes_an_arm_of_its_own():
     more = [run(seed, 10, sequence_size=2, gate="trained") for seed in range(3)]
     comparison = compare(pairs("cb", 60, 20) + more)

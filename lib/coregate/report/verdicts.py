@@ -75,14 +75,25 @@ class Claim:
         )
         if not math.isnan(self.paper):
             text += f"; the paper has {self.paper:+z.{digits}f} {self.paper_note}".rstrip()
-        if self.verdict == "inconclusive":
-            needed = count * ((self.ours.high - self.ours.mean) / self.margin) ** 2
-            if needed > count:
-                text += (
-                    f". An interval of ±{self.margin:g} would take at least "
-                    f"{float(f'{math.ceil(needed):.2g}'):,.0f} {self.unit}s"
-                )
+        if self.verdict == "inconclusive" and self.ours.high - self.ours.mean > self.margin > 0:
+            needed = float(f"{_seeds_needed(self.ours, self.margin):.2g}")
+            text += (
+                f". An interval of ±{self.margin:g} would take at least {needed:,.0f} {self.unit}s"
+            )
         return f"{text}."
+
+
+def _seeds_needed(ours: Estimate, half_width: float) -> int:
+    """The fewest seeds that give this half-width, if they differ as much as the present ones."""
+
+    def factor(seeds: int) -> float:  # Student's t falls too as seeds are added
+        return float(stats.t.ppf(0.975, seeds - 1)) / math.sqrt(seeds)
+
+    deviation = (ours.high - ours.mean) / factor(len(ours.by_seed))
+    seeds = max(len(ours.by_seed), int((stats.norm.ppf(0.975) * deviation / half_width) ** 2))
+    while factor(seeds) * deviation > half_width:
+        seeds += 1
+    return seeds
 
 
 def as_text(text: str) -> str:
