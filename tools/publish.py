@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, takewhile
 from pathlib import Path
 
 import nbformat
@@ -79,7 +80,9 @@ def with_opening(notebook: nbformat.NotebookNode, readme: str) -> nbformat.Noteb
     """`notebook` with its answer under its title, and the README's findings where it wants them."""
     (findings,) = re.findall(r"(?s)<!-- findings -->\n(.*?)\n<!-- end of findings -->", readme)
     findings = re.sub(r"\]\((?!http)", "](../", findings).replace("../notebooks/", "")
-    answer = "\n".join(answer_of(notebook)[:OPENING_LINES])
+    # What rests on a single seed or split comes last in an answer, and stays out of the opening.
+    lines = takewhile(lambda line: "No verdict from one" not in line, answer_of(notebook))
+    answer = "\n".join(islice(lines, OPENING_LINES))
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = between(between(cell.source, "answer", answer), "findings", findings)

@@ -47,6 +47,9 @@ def test_the_readme_s_numbers_and_answers_are_the_notebooks():
 def test_a_notebook_opens_with_the_answer_that_it_computes(path):
     readme = (ROOT / "README.md").read_text()
     assert publish.with_opening(nbformat.read(path, 4), readme) == nbformat.read(path, 4)
+    opening = nbformat.read(path, 4).cells[0].source
+    assert ("<!-- answer -->\n- **" in opening) == ("<!-- answer -->" in opening)
+    assert "No verdict from one" not in opening
 
 
 def test_the_readme_s_trainer_example_runs_as_printed(tmp_path, monkeypatch):
