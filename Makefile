@@ -72,12 +72,12 @@ lab: $(READY)
 notebooks: $(READY)
 	$(BIN)/python tools/publish.py --workers $(WORKERS) $(ARGS)
 
-# Trains the runs of docs/study.md that are not recorded yet.
-PLANNED := $(basename $(notdir $(shell grep -l "planned=True" notebooks/*.ipynb)))
+# Trains, on several workers, whichever runs of docs/study.md have no record.
+STUDY := $(filter table% figure% appendix% igate% beyond%,$(NOTEBOOKS))
 study: $(READY)
-	mkdir -p figures/executed/cpu
-	$(MAKE) --no-print-directory $(PLANNED:%=figure-%) \
-		ARGS="-p planned True -p executor local -p workers $(WORKERS) $(ARGS)"
+	mkdir -p figures/executed/$(PROFILE)
+	$(MAKE) --no-print-directory $(STUDY:%=figure-%) \
+		ARGS="-p executor local -p workers $(WORKERS) $(ARGS)"
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coregate import report
 from coregate.experiments import Cell, Experiment, core_settings
 from coregate.experiments.parameters import as_list
 from coregate.runs import Executor
@@ -17,7 +16,7 @@ ARMS = {"baseline": {"sequence_size": 1}, "CoRe": {"sequence_size": 2}}
 
 
 def start(**parameters):
-    return Experiment("test", parameters, own=["tasks", "prompts", "planned"])
+    return Experiment("test", parameters, own=["tasks", "prompts"])
 
 
 @pytest.mark.parametrize(
@@ -173,33 +172,6 @@ def test_narrowing_to_what_a_cell_has_never_asks_for_more_training(data):
 )
 def test_any_other_value_adds_just_its_own_runs(parameters, new_runs):
     assert len(keys(**parameters) - keys()) == new_runs
-
-
-def test_a_planned_cell_is_named_in_the_answer_and_trained_only_when_asked_for(tmp_path):
-    cells = [Cell("cb"), Cell("sst2", planned=True)]
-    default, asked = start(figures_dir=tmp_path), start(planned=True)
-    assert [cell.task for cell in default.cells(cpu=cells)] == ["cb"]
-    assert [cell.task for cell in asked.cells(cpu=cells)] == ["cb", "sst2"]
-    for experiment in (default, asked):
-        experiment.answer()
-    assert "model learns, so we need 12 seeds of gpt2 on SST-2.**" in default.conclusion().data
-    assert "planned" not in asked.conclusion().data
-
-
-@pytest.mark.parametrize(
-    ("effects", "opening"),
-    [
-        ([1.0], "- **Not decided yet: our runs cover only one split, so we need 3 splits of"),
-        ([1.0, 2.0], "- **Does it help?"),
-    ],
-)
-def test_an_answer_from_one_split_first_says_what_it_would_take(effects, opening, tmp_path):
-    experiment, effect = start(figures_dir=tmp_path), report.estimate([[x] for x in effects])
-    experiment.cells(cpu=[Cell("mrpc", splits=[13]), Cell("qqp", splits=[1, 2, 3], planned=True)])
-    verdict = report.verdict(effect, unit="split")
-    experiment.answer(report.Claim("Does it help?", "MRPC", effect, verdict, unit="split"))
-    assert experiment.conclusion().data.startswith(opening)
-    assert "`planned = True` trains them" in experiment.conclusion().data
 
 
 def test_another_task_keeps_the_model_that_all_cells_share():

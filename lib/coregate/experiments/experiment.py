@@ -55,7 +55,6 @@ class Cell:
     train_rows: int = 0  # for each seed to draw, in place of the profile's choice
     dev_rows: int = 0  # further training rows, by which early stopping would choose
     without: Collection[str] = ()  # the arms that it lacks
-    planned: bool = False  # not recorded yet, and so left out unless the parameter `planned` is on
 
 
 class Experiment:
@@ -89,7 +88,6 @@ class Experiment:
         # Only the notebook's own grid tests the study's claims.
         self.is_default = not (self.retrain or any(map(given.get, (*COMMON[:3], *own))))
         self._answer: list[str] = []
-        self._left_out: list[Cell] = []
 
     def values(self, name: str, default: Iterable[Any], among: Any = str) -> list[Any]:
         """A list parameter, or else `default`. `among` is its items' type, or its choices."""
@@ -107,9 +105,6 @@ class Experiment:
         Any other value gets cells of its own.
         """
         cells = [self._completed(cell) for cell in by_profile[self.profile]]
-        if not as_bool("planned", self.given.get("planned", False)):
-            self._left_out = [cell for cell in cells if cell.planned]
-            cells = [cell for cell in cells if not cell.planned]
         by_task = [cells]
         if tasks := self.values("tasks", ()):
             model = cells[0].model if len({cell.model for cell in cells}) == 1 else None
@@ -226,14 +221,12 @@ class Experiment:
             findings = tuple(
                 f if isinstance(f, str) else replace(f, primary=None) for f in findings
             )
-        self._answer = [f if isinstance(f, str) else f"- {f}" for f in findings]
-        claims = [f for f in findings if isinstance(f, report.Claim)]
-        if self._left_out and self.is_default:
-            self._answer = _with_planned(self._answer, claims, self._left_out)
-        self._answer = self._answer or ["- These runs hold none of this notebook's comparisons."]
+        lines = [f if isinstance(f, str) else f"- {f}" for f in findings]
+        self._answer = lines or ["- These runs hold none of this notebook's comparisons."]
         display(Markdown("\n".join(self._answer)))
         if self.is_default:
-            text = json.dumps(_rounded(list(map(asdict, claims))), indent=1)
+            claims = [asdict(f) for f in findings if isinstance(f, report.Claim)]
+            text = json.dumps(_rounded(claims), indent=1)
             with replacing(self.figures_dir / self.profile / f"{self.name}_claims.json") as file:
                 file.write_text(f"{text}\n", encoding="utf-8")
 
@@ -293,21 +286,6 @@ class Experiment:
             except ValueError as error:  # someone who has only records can still read them
                 print(f"only the majority class, where the others are not recorded. {error}")
         return [store.get(job) for job in jobs]
-
-
-def _with_planned(answer: list[str], claims: list[report.Claim], planned: list[Cell]) -> list[str]:
-    """`answer` with a line on the planned runs. That comes first if nothing is decided yet."""
-    places = [report.describe(vars(cell), ["model", "task"]) for cell in planned]
-    how = "are planned, and `planned = True` trains them."
-    if any(len(claim.ours.by_seed) > 1 for claim in claims):
-        return [*answer, f"- Further runs of {' and '.join(dict.fromkeys(places))} {how}"]
-    why = "no recorded run is on a task that the model learns"
-    if claims:
-        why = f"our runs cover only one {claims[0].unit}"
-    first = planned[0]
-    size = f"{len(first.splits)} splits" if first.splits else f"{len(first.seeds)} seeds"
-    lead = f"Not decided yet: {why}, so we need {size} of {places[0]}."
-    return [f"- **{lead}** Those {how}", *answer]
 
 
 def _draw(run: Run, cell: Cell) -> Draw | None:
