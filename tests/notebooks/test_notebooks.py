@@ -86,6 +86,7 @@ def test_a_notebook_trains_a_user_s_task_and_one_more_arm(tmp_path, on_tiny_mode
         ("table1_main", {"prompts": "prefix", "seeds": 3}),
         ("figure3_few_shot", {"per_class": [1, 2]}),
         ("igate_table2_main", {"splits": [13]}),
+        ("beyond_gate_controls", {"gates": "constant"}),
     ],
 )
 def test_narrowing_a_parameter_trains_nothing(name, parameters, tmp_path):

@@ -157,7 +157,8 @@ def gate_swaps(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
             ]
             row[name] = int(sum(changed)) if changed else None
         rows.append(row)
-    return pd.DataFrame(rows, dtype=object).set_index(list(by))
+    columns = [*by, "mean_weight", "spread", "predictions", *controls.values()]
+    return pd.DataFrame(rows, columns=columns, dtype=object).set_index(list(by))
 
 
 def published(table: str) -> pd.DataFrame:
