@@ -43,7 +43,7 @@ def test_each_cell_gets_its_gain_its_paper_s_and_its_verdict():
     comparison = compare([*pairs("cb", 60, 20), *pairs("sst2", 20, 60), *pairs("rte", 98, 10)])
     effects = comparison.effects
     assert [gain.mean for gain in effects["gain"]] == [20, -20, 44]
-    assert list(effects["paper_gain"]) == pytest.approx([5, 1.2, 3.29], abs=0.05)
+    assert list(effects["paper_gain"]) == pytest.approx([5, np.nan, 3.29], nan_ok=True)
     assert list(effects["verdict"]) == ["supported", "harm", "not learned"]
     assert list(comparison.table["paper"][:2]) == [76.79, 81.79]
     on_cb, on_sst2 = map(str, comparison.claims("Does it help?", "CoRe over baseline"))
@@ -51,7 +51,7 @@ def test_each_cell_gets_its_gain_its_paper_s_and_its_verdict():
         "**Does it help? Yes.** With model on CB, P-tuning, the effect is +20.0"
     )
     assert on_cb.endswith("over 3 seeds; the paper has +5.0.")
-    assert "No, the opposite" in on_sst2 and "+1.2 on average over its own tasks" in on_sst2
+    assert "No, the opposite" in on_sst2 and "the paper" not in on_sst2  # which lacks SST-2
     assert comparison.caveats()[0].startswith("- **No verdict on RTE.**")
 
 

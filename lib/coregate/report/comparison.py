@@ -38,7 +38,7 @@ class Comparison:
     def table(self) -> pd.DataFrame:
         """All of it as one table, for a file. An arm's own effect stands in that arm's row."""
         arms = self.arms.drop(columns="records")
-        effects = self.effects.drop(columns=["paper_note", "terms", "learned", "as_published"])
+        effects = self.effects.drop(columns=["terms", "learned", "as_published"])
         if "arm" not in effects:
             return pd.concat([arms, effects], ignore_index=True)
         return arms.merge(effects.drop(columns="effect"), how="left", on=[*self.by, "arm"])
@@ -88,21 +88,17 @@ class Comparison:
             if pool and len(cells) < 2:
                 continue
             terms = [(w / len(cells), runs) for own in cells["terms"] for w, runs in own]
-            theirs, notes = cells["paper_gain"].mean(), []
+            theirs = cells["paper_gain"].mean(skipna=False)
             measure = f"points of {METRIC_NAMES[metric]}"
             if metric == "log_loss":  # where less is better, and the papers print nothing
                 terms, theirs = [(-weight, runs) for weight, runs in terms], math.nan
                 measure = "nats of log-loss saved"
             ours = _effect(terms, metric)
-            if metric != self.metric:
-                notes.append(f"of {METRIC_NAMES[self.metric]}")
-            if first["paper_note"]:
-                notes.append("on average over its own tasks")
             how = {"as_published": first["as_published"], "unit": self.unit, "margin": margin}
             said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
             place = describe(first, keys, terms[0][1][0])
             number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
-            note = " ".join(notes)
+            note = "" if metric == self.metric else f"of {METRIC_NAMES[self.metric]}"
             claims.append(
                 Claim(question, place, ours, said, measure, self.unit, margin, theirs, note, number)
             )
@@ -223,8 +219,8 @@ def compare(
             default, the effects are each other arm minus this one.
         favoured: An arm that is claimed to beat all others. The effects are then it minus each.
         effects: In place of either, named weights for arms.
-        printed: The paper's scores: columns "arm" and "value", and any of `runs`' to match on. On a
-            task that it does not print, an effect is set beside its mean over those that it does.
+        printed: The paper's scores: columns "arm" and "value", and any of `runs`' to match on.
+            A task that the paper lacks gets no number of the paper's.
         metric: What the verdicts are about, "accuracy", "f1" or "auc". The others are shown too.
         margin: The size below which an effect counts as none.
     """
@@ -246,7 +242,7 @@ def compare(
     arms[["best_rule", "best_rule_score"]] = pd.DataFrame(best)
     arms["backbone"] = ["trained" if first["train_backbone"] else "frozen" for first in firsts]
     arms["trained_parameters"] = [first.get("trained_parameters", math.nan) for first in firsts]
-    arms["paper"] = [_printed_effect(printed, f, {f["arm"]: 1}, False) for f in firsts]
+    arms["paper"] = [_printed_effect(printed, f, {f["arm"]: 1}) for f in firsts]
 
     rows = []
     for cell, group in arms.groupby(by, sort=False):
@@ -257,12 +253,11 @@ def compare(
         arms.loc[group.index, "learned"] = is_learned
         first = firsts[group.index[0]]
         for name, weights, arm in _effects_of(list(records), baseline, favoured, effects):
-            on_task = _printed_effect(printed, first, weights, over_tasks=False)
-            claimed = _printed_effect(printed, first, weights, over_tasks=math.isnan(on_task))
+            claimed = _printed_effect(printed, first, weights)
             terms = [(weight, records[own]) for own, weight in weights.items()]
             ours = _effect(terms, metric)
             how = {"learned": is_learned}
-            how["as_published"] = first.get("as_published", False) and not math.isnan(on_task)
+            how["as_published"] = first.get("as_published", False) and not math.isnan(claimed)
             others = [other for other in ("accuracy", "auc", "log_loss") if other != metric]
             rows.append(
                 dict(zip(by, cell, strict=True))
@@ -270,9 +265,9 @@ def compare(
                 | {"effect": name, "gain": ours, "paper_gain": claimed}
                 | {"verdict": verdict(ours, claimed, unit=unit, margin=margin, **how)}
                 | {f"{other}_gain": _effect(terms, other) for other in others}
-                | {"paper_note": math.isnan(on_task), "terms": terms, **how}
+                | {"terms": terms, **how}
             )
-    empty = [*by, "effect", "gain", "paper_gain", "verdict", "paper_note", "terms", "learned"]
+    empty = [*by, "effect", "gain", "paper_gain", "verdict", "terms", "learned"]
     table = pd.DataFrame(rows, columns=None if rows else [*empty, "as_published"])
     return Comparison(runs, arms, table.astype({"learned": bool}), by, metric, unit)
 
@@ -344,14 +339,13 @@ def _pair_of(run: Record) -> tuple[int, int]:
 
 
 def _printed_effect(
-    printed: pd.DataFrame | None, run: Mapping[str, Any], weights: Weights, over_tasks: bool
+    printed: pd.DataFrame | None, run: Mapping[str, Any], weights: Weights
 ) -> float:
-    """The paper's value of an effect in this run's cell, or its mean over the paper's tasks."""
+    """The paper's value of an effect in this run's cell, or NaN if it does not print that cell."""
     if printed is None:
         return math.nan
-    where = {key: run[key] for key in printed.columns.drop(["arm", "value", "task"])}
-    if not over_tasks:
-        where["task"] = base_name(run["task"])
+    where = {key: run[key] for key in printed.columns.drop(["arm", "value"])}
+    where["task"] = base_name(run["task"])
     rows = printed[(printed[list(where)] == pd.Series(where, dtype=object)).all(axis="columns")]
-    by_task = rows.pivot(index="task", columns="arm", values="value").reindex(columns=list(weights))
-    return float((by_task * pd.Series(weights)).sum(axis="columns", skipna=False).mean())
+    scores = dict(zip(rows["arm"], rows["value"], strict=True))
+    return sum(weight * scores.get(arm, math.nan) for arm, weight in weights.items())
