@@ -66,15 +66,15 @@ def trainable(model):
 
 def trainer_for(model, rows, folder, batch, side="right", kind=CoReTrainer, more=None, **options):
     """One step of plain gradient descent at the rate 1 subtracts the gradient itself."""
+    usual = {"max_steps": 1, "optim": "sgd", "learning_rate": 1, "max_grad_norm": 0}
+    usual |= {"train_sampling_strategy": "sequential", "save_strategy": "no"}
     args = TrainingArguments(
         folder,
         per_device_train_batch_size=batch,
-        train_sampling_strategy="sequential",
-        save_strategy="no",
         use_cpu=True,
         disable_tqdm=True,
         logging_steps=1,  # which gathers the loss from all processes
-        **{"max_steps": 1, "optim": "sgd", "learning_rate": 1, "max_grad_norm": 0} | (more or {}),
+        **usual | (more or {}),
     )
     return kind(model=model, args=args, train_dataset=rows, data_collator=collator(side), **options)
 
