@@ -36,7 +36,7 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n $(WORKERS) --dist loadgroup $(ARGS)
 
 # The same, with every notebook's quick profile, the installs from a wheel and from git, and SLURM.
-test-full: ARGS += -m "not slow"
+test-full: ARGS += -m "not slow and not gpu"
 test-full: test
 
 # The tests on the oldest versions that pyproject.toml admits, in an environment of their own.
@@ -56,7 +56,7 @@ test-gpu: export PYTHONPATH := $(CURDIR)/lib
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device.')"
-	$(GPU_PYTHON) -m pytest -m gpu tests/engine/test_gpu_path.py $(ARGS)
+	$(GPU_PYTHON) -m pytest -m gpu $(shell grep -rl --include="*.py" mark.gpu tests) $(ARGS)
 	$(GPU_PYTHON) benchmarks/random_model.py
 
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.

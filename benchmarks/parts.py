@@ -16,7 +16,7 @@ from arms import Lora, Ours, Peft, UsualIgate, on_the_plain_path
 from coregate import Settings, Task, write_table
 from coregate.data.rows import Row
 from coregate.experiments import core_settings, igate_settings
-from coregate.utils.devices import resolve_precision
+from coregate.utils.devices import fastest_precision
 from coregate.utils.progress import quiet_loading
 
 SOFT, PAIRS = {"prompt": "softprompt"}, {"prompt": "softprompt", "sequence_size": 2}
@@ -54,7 +54,7 @@ def compare(
     *batches, extra = (rows.to_list()[i :: steps + 1] for i in range(steps + 1))
     unseen = task.validation.select(range(predicted)).to_list()
     timings, rates = [], {}
-    for precision in dict.fromkeys([resolve_precision("auto", device), "fp32"]):
+    for precision in dict.fromkeys([fastest_precision(device), "fp32"]):
         rates[precision] = timing.product_rate(precision, device)
         for name in (name for name in arms if precision == "fp32" or "usual" not in name):
             arm, options = ARMS[name]

@@ -17,7 +17,7 @@ import timing
 from arms import Ours, Peft
 from coregate import Settings
 from coregate.data.rows import Row
-from coregate.utils.devices import resolve_precision
+from coregate.utils.devices import fastest_precision
 from coregate.utils.progress import quiet_loading
 
 VOCABULARY, TEMPLATE = 50257, "{soft}" * 5 + " {text}{answer}"
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--steps", default=10, type=int)
     args = parser.parse_args()
 
-    rng, precision = np.random.default_rng(0), resolve_precision("auto", args.device)
+    rng, precision = np.random.default_rng(0), fastest_precision(args.device)
     unseen, *batches = (random_rows(args.batch_size, rng) for _ in range(args.steps + 1))
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder, args.layers)

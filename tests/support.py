@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import linecache
 import re
 import subprocess
 import sys
@@ -116,6 +117,13 @@ def code_cells(notebook):
     return [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
 
 
+def run_cell(source, namespace):
+    """As IPython does, whose cells' source can be looked up."""
+    name = f"<cell {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), namespace)
+
+
 def in_process(notebook, folder, *, edit=lambda cell, namespace: None, **parameters):
     """Like `execute`, without starting a kernel. It leaves out the cells tagged "live", which show
     what a pretrained model does and which nbval runs. `edit` is called before each cell."""
@@ -142,7 +150,7 @@ def in_process(notebook, folder, *, edit=lambda cell, namespace: None, **paramet
             for cell in cells:
                 if "live" not in cell.metadata.get("tags", ()):
                     edit(cell, namespace)
-                    exec(cell.source, namespace)
+                    run_cell(cell.source, namespace)
         except ValueError as error:
             errors.append(f"ValueError: {error}")
         finally:

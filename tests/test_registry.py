@@ -1,7 +1,8 @@
 """Gates, prompts, samplers, losses and tasks of a user's own."""
 
+import importlib
 import json
-import linecache
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 import coregate
+import support
 from coregate import PromptClassifier, Split, Task, registry, report
 from coregate.experiments import core_run, core_settings, igate_settings
 from coregate.experiments.igate import igate_run
@@ -73,10 +75,8 @@ def mine(logits, targets, smoothing=0.1):
 
 
 def run_cell(source):
-    """As IPython does, whose cells' source can be looked up."""
-    name, namespace = f"<cell {hash(source)}>", {"coregate": coregate, "__name__": "cell"}
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    exec(compile(source, name, "exec"), namespace)
+    support.run_cell(source, namespace := {"coregate": coregate, "__name__": "cell"})
+    return namespace
 
 
 @pytest.mark.parametrize(
@@ -236,3 +236,55 @@ def test_a_built_in_task_has_the_same_settings_as_its_name(sample):
     assert core_settings("cpu", "m", replace(sample, name="mine"), "prefix").label_words[0] == (
         "entailment"
     )
+
+
+def identity():
+    return registry._users["loss", "mine"].digest()
+
+
+@pytest.mark.parametrize(
+    ("above", "within"),
+    [
+        ("import helpers.scaling as helper", "return helper.scale()"),
+        ("import helpers.scaling", "return helpers.scaling.scale()"),
+        ("from helpers import scaling", "return scaling.scale()"),
+        ("", "from helpers.scaling import scale; return scale()"),
+        ("", "from helpers import scaling; return scaling.scale()"),
+    ],
+)
+def test_a_function_in_a_user_s_module_is_part_of_an_entry(tmp_path, monkeypatch, above, within):
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers" / "__init__.py").touch()
+    file = tmp_path / "helpers" / "scaling.py"
+    file.write_text("def scale():\n    return 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("helpers", "helpers.scaling"):
+        sys.modules.pop(name, None)
+    run_cell(f'{above}\n@coregate.register("loss", "mine")\ndef mine():\n    {within}')
+    before = identity()
+    for source, same in [("return 2\nUNUSED = 1", True), ("return 30", False)]:
+        file.write_text(f"def scale():\n    {source}\n")
+        importlib.reload(sys.modules["helpers.scaling"])
+        assert (identity() == before) == same
+
+
+@pytest.mark.parametrize(
+    ("start", "counting"),
+    [
+        ("calls = 1", "global calls; calls += 1"),
+        ("calls = [1]", "calls[0] += 1"),
+        ("calls = [1]", "calls.append(2)"),
+        ("stats = {'calls': 1, 'scale': 5}", "stats['calls'] += 1"),
+        ("class Stats:\n    calls = 1", "Stats.calls += 1"),
+    ],
+)
+def test_counting_its_calls_does_not_change_an_entry_but_another_start_does(start, counting):
+    cell = f'{start}\n@coregate.register("loss", "mine")\ndef mine():\n    {counting}'
+    namespace, before = run_cell(cell), identity()
+    namespace["mine"]()
+    assert identity() == before
+    if "stats" in namespace:
+        namespace["stats"]["scale"] = 6
+        assert identity() != before
+    run_cell(cell.replace("1", "7", 1))
+    assert identity() != before

@@ -1,7 +1,7 @@
 """Execute the notebooks in place, and bring all that repeats their results into line with them.
 
 This is `make notebooks`. nbval holds the stored outputs to the records, and a test holds the README
-and each notebook's opening to those outputs, so none of their numbers can go stale.
+to those outputs, so none of its numbers can go stale.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, takewhile
 from pathlib import Path
 
 import nbformat
@@ -21,7 +20,6 @@ from coregate.report import Claim
 
 ROOT = Path(__file__).resolve().parents[1]
 WRITTEN, PUBLISHED = ROOT / "figures" / "cpu", ROOT / "figures" / "published"
-OPENING_LINES = 3  # of a notebook's answer, which stand under its title
 
 
 def execute(notebook: Path) -> None:
@@ -76,16 +74,13 @@ def fresh_readme(readme: str, published: Path = PUBLISHED) -> str:
     return between(readme, "at the paper's scale", "\n".join(at_scale))
 
 
-def with_opening(notebook: nbformat.NotebookNode, readme: str) -> nbformat.NotebookNode:
-    """`notebook` with its answer under its title, and the README's findings where it wants them."""
+def with_findings(notebook: nbformat.NotebookNode, readme: str) -> nbformat.NotebookNode:
+    """`notebook` with the README's findings, if it has a place for them."""
     (findings,) = re.findall(r"(?s)<!-- findings -->\n(.*?)\n<!-- end of findings -->", readme)
     findings = re.sub(r"\]\((?!http)", "](../", findings).replace("../notebooks/", "")
-    # What rests on a single seed or split comes last in an answer, and stays out of the opening.
-    lines = takewhile(lambda line: "No verdict from one" not in line, answer_of(notebook))
-    answer = "\n".join(islice(lines, OPENING_LINES))
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = between(between(cell.source, "answer", answer), "findings", findings)
+            cell.source = between(cell.source, "findings", findings)
     return notebook
 
 
@@ -103,7 +98,7 @@ def main() -> None:
     readme = fresh_readme((ROOT / "README.md").read_text(encoding="utf-8"))
     (ROOT / "README.md").write_text(readme, encoding="utf-8")
     for path in every:
-        nbformat.write(with_opening(nbformat.read(path, 4), readme), path)
+        nbformat.write(with_findings(nbformat.read(path, 4), readme), path)
 
 
 if __name__ == "__main__":

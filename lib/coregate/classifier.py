@@ -36,7 +36,7 @@ from coregate.simple import SimpleClassifier
 from coregate.training import loop
 from coregate.training.checkpoint import CHECKPOINT_SECONDS, Checkpoint, run_key
 from coregate.utils.checks import alike, one_of, whole_number
-from coregate.utils.devices import resolve_device, resolve_precision
+from coregate.utils.devices import fastest_precision, resolve_device
 from coregate.utils.files import find, hub_commit, without_paths
 from coregate.utils.metrics import classification_metrics
 from coregate.utils.progress import bar, quiet_loading
@@ -95,7 +95,7 @@ class PromptClassifier:
         asked.check_entries()
         self.labels = list(asked.label_words)
         self.device = resolve_device(device)
-        self.precision = resolve_precision(asked.precision, self.device)
+        self.precision = asked.computes_in
         if token_budget is not None:
             token_budget = whole_number("token_budget", token_budget)
         if not isinstance(gradient_checkpointing, bool):
@@ -163,16 +163,16 @@ class PromptClassifier:
         examples = self._training_examples(rows, "train")
         batches = self._batches(rows, examples)
 
-        def checkpoint_of(encoder: Encoder) -> Checkpoint:
-            key = self._checkpoint_key(encoder, [rows, dev_rows], weighed, batches)
-            return Checkpoint(checkpoint_dir, key, checkpoint_seconds, self.settings.model)
+        def key_of(encoder: Encoder) -> str:
+            return self._checkpoint_key(encoder, [rows, dev_rows], weighed, batches)
 
-        checkpoint = checkpoint_of(self.encoder)
+        key = key_of(self.encoder)
+        checkpoint = Checkpoint(checkpoint_dir, key, checkpoint_seconds, self.settings.model)
         if checkpoint.has_only_others() and self._as_first_released != self.settings:
             with suppress(ValueError):  # a run that began under earlier defaults keeps them
                 earlier = Encoder(self._as_first_released, self.tokenizer, self.backbone.config)
-                if (stored := checkpoint_of(earlier)).path.exists():
-                    self.settings, self.encoder, checkpoint = earlier.settings, earlier, stored
+                if checkpoint.take_over(key_of(earlier)):
+                    self.settings, self.encoder = earlier.settings, earlier
                     examples = self._training_examples(rows, "train")
 
         settings = self.settings
@@ -328,6 +328,9 @@ class PromptClassifier:
         if manifest.backbone is None:
             return SimpleClassifier.load(path, str(resolve_device(options.get("device", "auto"))))
         settings = saved.settings_of(path, manifest, check_code)
+        if manifest.format < 4 and settings.precision == "auto":  # which then meant the fastest
+            device = resolve_device(options.get("device") or "auto")
+            settings = replace(settings, precision=fastest_precision(device))
         included = manifest.backbone.included
         arguments = vars(settings) | {name: x for name, x in options.items() if x is not None}
         arguments |= saved.find_backbone(path, manifest, os.fspath(model) if model else None)
@@ -391,6 +394,11 @@ class PromptClassifier:
         tokens = [[self.tokenizer.decode([token]) for token in row] for row in nearest]
         ranks = range(1, len(tokens[0]) + 1)
         return pd.DataFrame(tokens, columns=ranks).rename_axis(index="soft vector", columns="rank")
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that the template reads."""
+        return list(self.encoder.template.columns)
 
     @property
     def trained_parameters(self) -> int:

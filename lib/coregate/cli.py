@@ -1,7 +1,6 @@
 """The `coregate` command."""
 
 import argparse
-import os
 import shutil
 import sys
 import warnings
@@ -39,13 +38,13 @@ def init(folder: Path, *, overwrite: bool = False) -> tuple[list[Path], list[Pat
     return written, kept
 
 
-def lab_command(root: Path) -> list[str]:
+def lab_options(root: Path) -> list[str]:
     """JupyterLab on the whole project, so that every link opens, starting at the first notebook."""
     start = root / "notebooks" / "00_start_here.ipynb"
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.app_settings_dir={_LAB}"]
     if start.is_file():
         options.append(str(start))
-    return [sys.executable, "-m", "jupyterlab", *options]
+    return options
 
 
 def predict(args: argparse.Namespace) -> None:
@@ -58,8 +57,7 @@ def predict(args: argparse.Namespace) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"coregate: note: {message}\n"
     try:
         model = PromptClassifier.load(args.model, model=args.backbone, device=args.device)
-        columns = getattr(model, "text_columns", None) or model.encoder.template.columns
-        table = Table(args.input, columns, encoding=args.encoding, sheet=args.sheet)
+        table = Table(args.input, model.text_columns, encoding=args.encoding, sheet=args.sheet)
         rows = label_table(model, table, args.output, overwrite=args.overwrite)
     except (ValueError, OSError) as error:
         sys.exit(f"coregate: {error}")
@@ -81,14 +79,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.add_argument("model", metavar="MODEL", help="the folder of a saved model")
     command.add_argument("input", metavar="INPUT", help="the table to label")
     command.add_argument("output", metavar="OUTPUT", help="its ending chooses the format")
-    command.add_argument("--encoding", help="of a text file that is not Unicode, such as cp1250")
+    command.add_argument("--encoding", help="of a text file that is not Unicode, such as cp1252")
     command.add_argument("--sheet", help="of a workbook that has several")
     command.add_argument("--backbone", help="where the model's frozen backbone is, if it has moved")
     command.add_argument("--overwrite", action="store_true", help="replace whatever OUTPUT holds")
     command.add_argument("--device", default="auto")
     args, others = parser.parse_known_args(arguments)
     if args.command == "lab":
-        os.execv(sys.executable, [*lab_command(project_root()), *others])
+        from jupyterlab.labapp import LabApp  # slow to import
+
+        return LabApp.launch_instance([*lab_options(project_root()), *others])
     parser.parse_args(arguments)  # which refuses any unknown option
     if args.command == "predict":
         return predict(args)

@@ -170,6 +170,11 @@ class Settings:
         return self.train_backbone or self.trains_gate or self.prompt != "none"
 
     @property
+    def computes_in(self) -> str:
+        """The precision. "auto" is fp32, since a prompt's gradient in bf16 can be far from it."""
+        return "fp32" if self.precision == "auto" else self.precision
+
+    @property
     def peak_rate(self) -> float:
         """The peak learning rate of the prompt and the gate."""
         if self.learning_rate is not None:

@@ -26,6 +26,9 @@ ENCODERS = {
     "larger embeddings": "sentence-transformers/all-mpnet-base-v2",
 }
 KINDS = ("majority class", "TF-IDF", *ENCODERS)
+# Anyone can test a guess against a saved model's terms, so it keeps none that fewer rows hold.
+FEWEST_ROWS = 5
+_MOST_WEIGHTS = 3_000_000  # of a regression, whose solver holds about 30 copies of them
 _encoder = cache(sentence_encoder)
 
 
@@ -33,8 +36,8 @@ class SimpleClassifier:
     """The commonest label, or logistic regression on TF-IDF weights or on sentence embeddings.
 
     `kind` is "majority class", "TF-IDF", "embeddings" or "larger embeddings". Texts that the
-    English encoders cannot read get a multilingual one. A pair of texts is described by how its two
-    vectors agree: their product, and their absolute difference.
+    English encoders cannot read get a multilingual one. Two texts may be a pair to be matched, or
+    two parts of one message. So they get their own vectors, their product and their difference.
     """
 
     def __init__(
@@ -59,7 +62,8 @@ class SimpleClassifier:
         self.labels = labels.tolist()
         if self.kind == "TF-IDF":
             in_texts = Counter(term for text in every_text for term in set(_terms(text)))
-            self._terms = sorted(in_texts)
+            blocks = 4 if len(self.text_columns) == 2 else len(self.text_columns)
+            self._terms = self._common_terms(rows)[: _MOST_WEIGHTS // (len(labels) * blocks)]
             frequencies = np.array([in_texts[term] for term in self._terms])
             self._arrays["idf"] = np.log((1 + len(every_text)) / (1 + frequencies)) + 1
         elif english := ENCODERS.get(self.kind):
@@ -79,7 +83,10 @@ class SimpleClassifier:
         """Each row's probabilities, with one column for each label."""
         listed, scores = as_rows(rows, self.text_columns), np.zeros((0, len(self.labels)))
         if listed:
-            scores = self._features(listed) @ self._arrays["weights"].T + self._arrays["bias"]
+            weights = self._arrays["weights"]  # format 3 has none for a pair's own two vectors
+            scores = (
+                self._features(listed)[:, : weights.shape[1]] @ weights.T + self._arrays["bias"]
+            )
         index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
         return pd.DataFrame(special.softmax(scores, axis=1), index, self.labels)
 
@@ -117,13 +124,20 @@ class SimpleClassifier:
             raise saved.damaged(path, repr(error)) from error
         return self
 
+    def _common_terms(self, rows: Sequence[Any]) -> list[str]:
+        """The terms that enough different rows hold, the commonest first."""
+        distinct = set(zip(*(texts(rows, column) for column in self.text_columns), strict=True))
+        in_rows = Counter(term for row in distinct for term in set().union(*map(_terms, row)))
+        common = {term for term, count in in_rows.items() if count >= FEWEST_ROWS} | {*_terms("")}
+        return sorted(common, key=lambda term: (-in_rows[term], term))
+
     def _features(self, rows: Sequence[Any]) -> Any:
         vectors = [sparse.csr_array(self._vectors(texts(rows, c))) for c in self.text_columns]
         if self.kind == "majority class":
             return vectors[0]
         if len(vectors) == 2:
             first, second = vectors
-            vectors = [abs(first - second), first * second]
+            vectors = [abs(first - second), first * second, first, second]
         return sparse.hstack(vectors, format="csr")
 
     def _vectors(self, column: list[str]) -> Any:
@@ -158,7 +172,7 @@ def _embed_whole(encoder: Any, column: list[str]) -> list[np.ndarray]:
 
 
 def _terms(text: str) -> list[str]:
-    """Words and pairs of words, as digests, so that a saved model holds none of the texts."""
+    """Words and pairs of words, as digests."""
     words = words_of(text.lower())
     terms = ["any text", *words, *map(" ".join, pairwise(words))]  # so that there is always one
     return [blake2b(term.encode(), digest_size=8).hexdigest() for term in terms]

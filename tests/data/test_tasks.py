@@ -51,7 +51,7 @@ def test_the_hub_through_a_local_stand_in(name, tmp_path, monkeypatch, no_folder
     monkeypatch.setattr(
         datasets,
         "load_dataset",
-        lambda *parts: real(str(tmp_path.joinpath(*parts)), cache_dir=str(tmp_path / "cache")),
+        lambda *parts, **_: real(str(tmp_path.joinpath(*parts)), cache_dir=str(tmp_path / "cache")),
     )
     task = load_task(name)
     assert (list(task.train["label"]), list(task.validation["label"])) == ([0, 1], [1, 0])
@@ -59,14 +59,14 @@ def test_the_hub_through_a_local_stand_in(name, tmp_path, monkeypatch, no_folder
 
 
 def test_no_data_within_reach_says_where_to_get_it(monkeypatch, no_folder, tmp_path):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(datasets, "load_dataset", unreachable)
-    remedy = r"super\.gluebenchmark\.com.*data_dir.*COREGATE_DATA"
+    remedy = r"data_dir.*COREGATE_DATA: hf download aps/super_glue"
     with pytest.raises(ValueError, match="could not be read from the Hugging Face hub.*" + remedy):
         load_task("cb")
-    with pytest.raises(ValueError, match="holds no cb/ or CB/ data.*" + remedy):
+    with pytest.raises(ValueError, match="holds no super_glue/, cb/ or CB/ data.*" + remedy):
         load_task("cb", tmp_path)
     with pytest.raises(ValueError, match="is no folder"):
         load_task("cb", tmp_path / "absent")

@@ -71,7 +71,6 @@ def test_a_list_may_arrive_as_text(value):
         ({"seeds": "1,x"}, "must be a whole number"),
         ({"seeds": [1, 1]}, "each only once"),
         ({"seeds": "[]"}, "at least one value"),
-        ({"retrain": "maybe"}, "retrain must be True or False"),
         ({"model": 7}, "model must list names"),
         ({"runs_dir": __file__}, "is a file"),
         ({"figures_dir": 202601}, "give it with -r"),
@@ -198,3 +197,9 @@ def test_a_rate_must_be_a_number_above_zero(value):
 def test_a_name_may_hold_brackets_and_commas():
     assert as_list("columns", "Comment (optional)") == ["Comment (optional)"]
     assert as_list("columns", '["Why, or why not?", "b"]') == ["Why, or why not?", "b"]
+
+
+def test_a_folder_that_cannot_be_written_is_named_before_any_sweep(tmp_path):
+    (tmp_path / "cpu").touch()  # which stops root too
+    with pytest.raises(ValueError, match=r"Cannot write figures.*another figures_dir"):
+        start(figures_dir=str(tmp_path))

@@ -22,7 +22,7 @@ def run_cell():
                 outputs[message["msg_type"]] = message["content"]
 
     with run_kernel() as client:
-        run("from coregate.experiments import notebook; notebook.shorten_errors()")
+        run("from coregate.experiments import notebook; notebook.ShortErrors()")
         yield run
 
 
@@ -49,3 +49,24 @@ def test_a_refusal_or_an_interrupt_takes_two_lines(run_cell, code, said):
 def test_the_user_s_own_error_keeps_its_source_line(run_cell):
     _, outputs = run_cell("my_own_name = int('x')")
     assert "my_own_name" in "".join(outputs["error"]["traceback"])
+
+
+@pytest.mark.parametrize(
+    "loading",
+    [
+        "import coregate; coregate.PromptClassifier('a/b', '{soft}{x}{answer}', dict(a='a', b='b'))",
+        "import transformers; transformers.AutoTokenizer.from_pretrained('a/b')",
+    ],
+)
+def test_without_a_network_the_live_cell_says_that_the_result_is_complete(run_cell, loading):
+    run_cell("import huggingface_hub; huggingface_hub.constants.HF_HUB_OFFLINE = True")
+    for has_result in (False, True):
+        run_cell(f"notebook.ShortErrors().has_result = {has_result}")
+        _, outputs = run_cell(loading)
+        assert ("The result above is complete" in outputs["error"]["evalue"]) == has_result
+
+
+def test_figures_reach_the_notebook_under_a_backend_for_files(run_cell):
+    run_cell("import matplotlib.pyplot as plt; plt.switch_backend('Agg'); notebook.show_figures()")
+    _, outputs = run_cell("plt.plot([1]); plt.show()")
+    assert "image/png" in outputs["display_data"]["data"]

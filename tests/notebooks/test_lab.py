@@ -48,7 +48,7 @@ def test_every_link_opens(tmp_path, laid_out):
     root = tmp_path / "mine" if laid_out else ROOT
     if laid_out:
         cli.init(root)
-    assert cli.lab_command(root)[-1].endswith("00_start_here.ipynb")
+    assert cli.lab_options(root)[-1].endswith("00_start_here.ipynb")
     assert "coregate lab" in (ROOT / "Makefile").read_text()
     targets = {
         posixpath.normpath(posixpath.join(page.parent.relative_to(root).as_posix(), name))

@@ -44,12 +44,11 @@ def test_the_readme_s_numbers_and_answers_are_the_notebooks():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_opens_with_the_answer_that_it_computes(path):
-    readme = (ROOT / "README.md").read_text()
-    assert publish.with_opening(nbformat.read(path, 4), readme) == nbformat.read(path, 4)
-    opening = nbformat.read(path, 4).cells[0].source
-    assert ("<!-- answer -->\n- **" in opening) == ("<!-- answer -->" in opening)
-    assert "No verdict from one" not in opening
+def test_no_notebook_has_a_pasted_answer_that_would_stand_over_another_run(path):
+    notebook, readme = nbformat.read(path, 4), (ROOT / "README.md").read_text()
+    assert publish.with_findings(nbformat.read(path, 4), readme) == notebook
+    written = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert not [line for line in publish.answer_of(notebook) if line in written]
 
 
 def test_the_readme_s_trainer_example_runs_as_printed(tmp_path, monkeypatch):
@@ -58,3 +57,10 @@ def test_the_readme_s_trainer_example_runs_as_printed(tmp_path, monkeypatch):
     exec(example, namespace := {})
     assert all(w.any() for name, w in namespace["model"].named_parameters() if "lora_B" in name)
     assert list(tmp_path.glob("adapter/*/adapter_model.safetensors"))
+
+
+@pytest.mark.parametrize("page", pages(ROOT), ids=lambda page: page.name)
+def test_commands_can_be_pasted_into_zsh(page):
+    """It has no comments when interactive, splits no variable into words, and expands brackets."""
+    for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text()):
+        assert not re.search(r"[#$\[]", re.sub(r"'.*?'|\".*?\"", "", block)), block

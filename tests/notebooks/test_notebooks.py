@@ -3,6 +3,7 @@
 `make test-full` also trains every notebook's quick grid, under papermill and from an empty store.
 """
 
+import json
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ import pytest
 
 import publish
 from coregate.experiments import Experiment, core
+from coregate.experiments.plan import Shape
 from coregate.runs import RunStore, making
 from support import ROOT, code_cells, execute, in_process
 
@@ -241,3 +243,44 @@ def test_nbval_fails_when_a_stored_score_is_altered(tmp_path):
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert f"1 failed, {altered} passed" in result.stdout
     assert re.search(rf"FAILED .*Cell {altered}\b", result.stdout)
+
+
+TABLE_4 = ROOT / "notebooks" / "table4_similarity.ipynb"
+
+
+def test_one_run_can_be_retrained_by_its_arm_s_name(tmp_path):
+    options = {"runs_dir": None, "tasks": "sst2", "seeds": [0], "dry_run": True}
+    plan = tmp_path / "figures" / "cpu" / "table4_similarity_plan.csv"
+    with pytest.raises(SystemExit), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("coregate.experiments.plan._measured_rate", lambda *_: 1e12)
+        patch.setattr("coregate.experiments.plan._shape", lambda _: Shape(12, 768, 50257))
+        in_process(TABLE_4, tmp_path, retrain="max 10%", **options)
+    assert list(pd.read_csv(plan).query("to_run")["sampling"]) == ["max_10pct"]
+    _, (error,) = in_process(TABLE_4, tmp_path, retrain="maybe", **options)
+    assert "retrain must be True or False, or some of the arms ['max', 'max 10%'" in error
+
+
+def test_an_edited_copy_neither_passes_for_ours_nor_replaces_it(tmp_path):
+    def without_an_arm(cell, namespace):
+        cell.source = cell.source.replace('"max 10%": {"sampling": "max_10pct"},', "")
+        namespace["In"].append(cell.source)
+
+    assert not in_process(TABLE_4, tmp_path, runs_dir=None, edit=without_an_arm)[1]
+    written = list((tmp_path / "figures" / "cpu").iterdir())
+    assert all(path.name.startswith("table4_similarity_edited") for path in written)
+    (claims,) = [json.loads(path.read_text()) for path in written if path.suffix == ".json"]
+    assert claims and not any(claim["primary"] for claim in claims)
+
+    (tmp_path / "figures" / "cpu" / "table4_similarity_claims.json").write_text("[]")
+    assert not in_process(ROOT / "notebooks" / "scorecard.ipynb", tmp_path)[1]
+    assert 5 in set(pd.read_csv(tmp_path / "figures" / "cpu" / "scorecard.csv")["primary"])
+
+
+def test_another_rank_of_lora_asks_for_new_runs(tmp_path):
+    def lower_the_rank(cell, namespace):
+        cell.source = cell.source.replace("r=8,", "r=4,")
+
+    notebook = ROOT / "notebooks" / "beyond_generation.ipynb"
+    assert "24 recorded, 0 to run" in in_process(notebook, tmp_path, runs_dir=None)[0]
+    _, (error,) = in_process(notebook, tmp_path, runs_dir=None, edit=lower_the_rank)
+    assert "Cannot load e2e" in error

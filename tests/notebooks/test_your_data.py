@@ -110,3 +110,18 @@ def test_your_data_refuses_a_bad_second_file_before_training(tmp_path):
     printed, (error,) = in_process(YOUR_DATA, tmp_path, profile="quick", predict_file="new.csv")
     assert re.match("ValueError: .*has no column 'message'", error)
     assert "label words" not in printed
+
+
+def test_no_model_is_replaced_by_one_from_other_parameters(tmp_path, on_tiny_models):
+    table = pd.read_csv(SAMPLE).sample(30, random_state=0).iloc[:, -2:]
+    table.columns = ["text", "Category"]
+    table.assign(Priority=["high", "low"] * 15).to_csv(tmp_path / "tickets.csv", index=False)
+    options = {"profile": "quick", "file": "tickets.csv", "folds": 1, "label_column": "Category"}
+    for change in ({}, {"label_column": "Priority"}, {"overrides": {"steps": 1}}):
+        assert not in_process(YOUR_DATA, tmp_path, **options | change)[1]
+    first, *others = tmp_path.glob("figures/your_data/*/model/coregate.json")
+    assert len(others) == 2
+
+    before, folder = first.read_bytes(), str(first.parents[1])
+    _, (error,) = in_process(YOUR_DATA, tmp_path, **options, seeds=[5], output_dir=folder)
+    assert "holds a model from another table or other" in error and first.read_bytes() == before

@@ -1,12 +1,15 @@
 """The simple classifiers, the folds, the choice of wording, and the comparison of them all."""
 
+import json
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coregate import PromptClassifier, own_data
+from coregate import PromptClassifier, own_data, simple
 from coregate.own_data import SimpleClassifier, Trial, Wordings
 
 THINGS = ["film", "book", "meal", "hotel", "song", "game", "play", "trip"]
@@ -54,7 +57,8 @@ def test_a_simple_classifier_learns_single_texts(kind):
 
 def test_a_pair_is_judged_by_how_its_texts_agree():
     rows = [
-        {"a": f"the {thing}", "b": f"the {other}", "label": thing == other}
+        {"a": f"{article} {thing}", "b": f"{article} {other}", "label": thing == other}
+        for article in ("the", "a", "this", "that")
         for thing, following in zip(THINGS, np.roll(THINGS, 1), strict=True)
         for other in (thing, following)
     ]
@@ -156,8 +160,9 @@ def test_a_saved_simple_classifier_predicts_the_same(tmp_path, kind):
 
 
 def test_tf_idf_keeps_a_word_whole_with_its_vowel_signs():
-    rows = pd.DataFrame({"text": ["दिन", "दान", "दीन"] * 2, "label": list("abc") * 2})
-    assert SimpleClassifier("TF-IDF", ["text"], "label").fit(rows).predict(rows) == list("abcabc")
+    rows = pd.DataFrame({"text": ["दिन", "दान", "दीन"] * 5, "label": list("abc") * 5})
+    rows["text"] += [f" {number}" for number in rows.index]
+    assert SimpleClassifier("TF-IDF", ["text"], "label").fit(rows).predict(rows) == list("abc") * 5
 
 
 def test_texts_that_the_english_encoder_cannot_read_get_a_multilingual_one():
@@ -194,8 +199,57 @@ def test_the_majority_class_scores_its_share():
     assert trial_of(data, own_data.cross_validation(data)).accuracy("majority class").mean == 35
 
 
-def test_a_saved_tf_idf_model_holds_no_word_of_its_texts(tmp_path):
-    rows = [{"text": "Ask zebediah", "label": "a"}, {"text": "Ask quentin", "label": "b"}]
-    SimpleClassifier("TF-IDF", ["text"], "label").fit(rows).save(tmp_path)
-    assert not any(b"zebediah" in path.read_bytes() for path in tmp_path.rglob("*.*"))
-    assert SimpleClassifier.load(tmp_path).predict(["quentin", "zebediah"]) == ["b", "a"]
+@pytest.mark.parametrize("columns", [["text"], ["text", "again"]])
+def test_no_word_that_few_rows_hold_can_be_read_back_from_a_saved_model(tmp_path, columns):
+    secrets = ["my card pin is 4821"] * 9 + [f"ask zebediah {thing}" for thing in THINGS[:4]]
+    rows = pd.concat([reviews().rows, pd.DataFrame({"text": secrets, "label": "0"})])
+    SimpleClassifier("TF-IDF", columns, "label").fit(rows.assign(again=rows["text"])).save(tmp_path)
+    stored = set(json.loads(next(tmp_path.rglob("terms.json")).read_text()))
+    always = set(simple._terms(""))
+    assert stored & set(simple._terms("wonderful")) > always
+    assert stored & set(simple._terms("my card pin is 4821 ask zebediah")) == always
+
+
+def test_two_parts_of_one_message_are_not_only_matched():
+    topics = {
+        "billing": ["invoice", "refund", "payment", "receipt", "fee"],
+        "delivery": ["parcel", "courier", "shipment", "package", "van"],
+    }
+    wordings = ["A problem with the {}", "Where is my {}?", "About your {}", "The {} again"]
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            "Subject": rng.choice(wordings).format(rng.choice(words)),
+            "Description": f"Hello, I have been asking about the {rng.choice(words)} for {n} days.",
+            "label": label,
+        }
+        for n in range(30)
+        for label, words in topics.items()
+    )
+    model = SimpleClassifier("embeddings", ["Subject", "Description"], "label").fit(rows[:30])
+    assert (model.predict(rows[30:]) == rows["label"][30:]).mean() >= 0.95
+
+
+def test_tf_idf_s_weights_are_bounded_however_many_labels_there_are(monkeypatch):
+    monkeypatch.setattr(simple, "_MOST_WEIGHTS", 200)
+    rng = np.random.default_rng(0)
+    texts = [" ".join(map(str, rng.integers(100, size=20))) for _ in range(200)]
+    rows = pd.DataFrame({"text": texts, "label": list("abcdefghij") * 20})
+    assert SimpleClassifier("TF-IDF", ["text"], "label").fit(rows)._arrays["weights"].size == 200
+
+
+def test_a_form_letter_s_copies_take_memory_in_proportion_to_their_number():
+    def peak(count):
+        letter = "Dear team, I write to ask that you close my account and send all of my data " * 2
+        texts = [f"{letter} {n % 50} {n // 50}" if n % 2 else f"w{n} x{n}" for n in range(count)]
+        data = own_data.labelled(
+            pd.DataFrame({"text": texts, "label": list("aabb") * (count // 4)})
+        )
+        tracemalloc.start()
+        own_data.hold_out(data)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    peak(40)  # which imports all that is needed
+    assert peak(4000) < 6 * peak(1000)

@@ -160,3 +160,17 @@ def test_every_table_compiles(saved, tmp_path, request):
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}")
     command = ["pdflatex", "-interaction=batchmode", "-halt-on-error", "all.tex"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0, (tmp_path / "all.log").read_text()
+
+
+def test_arms_that_were_trained_in_two_precisions_are_said_to_be():
+    records = [replace(run, provenance={"precision": "fp32"}) for run in pairs("cb", 60, 20)]
+    assert not [line for line in compare(records).caveats() if "bf16" in line]
+    records[0].provenance["precision"] = "bf16"
+    assert "On CB, P-tuning, some arms were trained in bf16" in compare(records).caveats()[-1]
+
+
+def test_a_table_that_mixes_numbers_of_seeds_gives_each():
+    even = [*pairs("cb", 60, 20), *pairs("rte", 60, 20)]
+    assert compare(even).paper_table().dtypes.eq(float).all()
+    uneven = [run for run in even if run.data["name"] == "cb" or run.settings.seed == 0]
+    assert [cell[-7:] for cell in compare(uneven).paper_table().iloc[0]] == ["(n = 3)", "(n = 1)"]

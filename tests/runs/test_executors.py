@@ -1,8 +1,10 @@
 """Sweeps that share a store, workers that fail or die, and the executors' settings."""
 
 import errno
+import gc
 import multiprocessing
 import os
+import shlex
 import signal
 import threading
 import time
@@ -12,10 +14,13 @@ from functools import partial
 import pytest
 import torch
 
+from coregate import load_task
 from coregate.engine import loading
 from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep
 from coregate.runs.executors import workers
-from coregate.runs.executors.pools import LocalPool
+from coregate.runs.executors.pools import LocalPool, SlurmPool
+from coregate.runs.executors.work import Work
+from coregate.runs.record import read_record
 from coregate.utils.locks import try_lock
 
 FORK = multiprocessing.get_context("fork")
@@ -140,7 +145,8 @@ def test_workers_that_cannot_start_are_not_started_for_ever(forked, tmp_path, mo
 
 def test_workers_check_a_record_and_leave_it(forked, tmp_path, capsys):
     def job(value):
-        return Measurement("sample-nli", "value", lambda task: {"value": value})
+        (file := tmp_path / "value").write_text(str(value))  # which no key can notice
+        return Measurement("sample-nli", "value", lambda task: {"value": int(file.read_text())})
 
     forked([job(1)])
     assert forked([job(2)], retrain=True)[0].metrics == {"value": 2}
@@ -283,3 +289,35 @@ def test_slurm_is_needed_only_for_what_is_not_recorded(tmp_path, monkeypatch):
         sweep(jobs, tmp_path / "runs", executor="slurm")
     recorded = sweep(jobs, tmp_path / "runs")
     assert sweep(jobs, tmp_path / "runs", executor="slurm", device="cuda") == recorded
+
+
+def test_a_failed_run_s_model_is_freed_before_the_next_job(tmp_path):
+    class Model:
+        pass
+
+    def fail(task):
+        model = Model()
+        model.itself = model
+        raise ZeroDivisionError
+
+    def count_models(task):
+        return {"models": sum(type(x).__name__ == "Model" for x in gc.get_objects())}
+
+    jobs = [Measurement("sample-nli", job.__name__, job) for job in (fail, count_models)]
+    work = Work(
+        dict(zip("ab", jobs, strict=True)),
+        {("sample-nli", None): load_task("sample-nli")},
+        tmp_path,
+        tmp_path,
+        {},
+    )
+    failures = list(work.do_what_is_free(torch.device("cpu"), print))  # as a worker goes through it
+    assert [name for name, _ in failures] == ["a"]
+    assert read_record(work.path("b")).metrics == {"models": 0}
+
+
+def test_slurm_starts_a_python_whose_path_has_a_space(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/my env/bin/python")
+    monkeypatch.setattr("submitit.SlurmExecutor.affinity", classmethod(lambda _: 2))
+    executor = SlurmPool(tmp_path, print, 1, {}).executor
+    assert shlex.split(executor._submitit_command_str)[0] == "/my env/bin/python"

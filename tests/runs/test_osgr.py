@@ -65,15 +65,6 @@ def test_the_drops_equal_those_of_plain_transformers(make, task, tmp_path, size)
         assert report.osgr_by_row(stored).mean() == pytest.approx(report.osgr(drops), abs=1e-4)
 
 
-def test_osgr_is_measured_in_fp32_unless_bf16_is_asked_for(make, task, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
-    settings = replace(make(epochs=2, batch_size=4).settings, precision="auto")
-    runs = [Run(task, settings), Run(task, settings, osgr=Osgr(1, 1))]
-    runs.append(Run(task, replace(settings, precision="bf16"), osgr=Osgr(1, 1)))
-    found = [record.provenance["precision"] for record in sweep(runs, tmp_path, device="cpu")]
-    assert found == ["bf16", "fp32", "bf16"]
-
-
 @pytest.mark.parametrize("options", [{}, {"model": "roberta", "train_backbone": True}])
 def test_measuring_leaves_training_unchanged(make, task, tmp_path, options):
     settings = make(epochs=3, batch_size=4, **options).settings

@@ -206,16 +206,14 @@ def test_an_unreadable_record_is_named_and_left_alone(run, tmp_path, content, me
     assert path.read_text() == content
 
 
-def test_a_measurement_is_taken_once_for_each_set_of_options(tmp_path):
-    calls = []
-
+def test_a_measurement_is_taken_once_for_each_set_of_options(tmp_path, capsys):
     def count(task, label):
-        calls.append(label)
         return {"rows": task.train["label"][:].count(label)}
 
     for label in (0, 1, 0):
         (record,) = sweep([Measurement("sample-nli", "count", count, {"label": label})], tmp_path)
-    assert (calls, record.metrics, record.predictions) == ([0, 1], {"rows": 29}, [])
+    assert capsys.readouterr().out.count("1 to run") == 2
+    assert (record.metrics, record.predictions) == ({"rows": 29}, [])
 
 
 def test_a_measurement_that_finds_nothing_is_recorded_too(tmp_path):

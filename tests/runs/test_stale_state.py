@@ -5,14 +5,16 @@ import io
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from safetensors.torch import load_file, save_file
 
 from coregate import PromptClassifier
-from coregate.runs import RunStore, sweep
+from coregate.experiments import core_run
+from coregate.runs import Measurement, RunStore, sweep
 from coregate.runs.record import read_record, write_record
-from support import ROOT, tiny_grid, write_cb
+from support import ROOT, run_cell, tiny_grid, write_cb
 
 RECORD = min((ROOT / "figures" / "runs").glob("sst2-draw0-p-tuning-s1-*.json"))
 
@@ -168,3 +170,75 @@ def test_every_path_may_start_at_home(make, rows, own_copy, tmp_path, monkeypatc
     assert PromptClassifier.load("~/model", model="~/gpt2").predict(rows) == model.predict(rows)
     assert RunStore("~/runs").folder == tmp_path / "runs"
     assert (tmp_path / "checkpoints").is_dir()
+
+
+GPT2 = "openai-community/gpt2"
+OURS = RunStore(ROOT / "figures" / "runs")
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"sequence_size": 2}, "sequence_size"),
+        ({"seed": 1}, "draw, .*seed"),
+        ({"seed": 12, "sequence_size": 2, "context": "restarted"}, "draw"),
+    ],
+)
+def test_a_record_under_another_s_name_is_refused(tmp_path, other, message):
+    baseline, another = (core_run("cpu", GPT2, "sst2", "p-tuning", **x) for x in ({}, other))
+    copy = shutil.copy(OURS.path(another), RunStore(tmp_path).path(baseline))
+    with pytest.raises(ValueError, match=f"{copy.name} was made for another request.*{message}"):
+        sweep([baseline], tmp_path)
+
+
+def test_a_record_of_one_s_own_rows_is_known_by_its_key(tiny, sample, tmp_path):
+    fewer = replace(sample, splits=sample.splits | {"train": sample.train.select(range(9))})
+    first, second = (tiny_grid(tiny, task)[0] for task in (sample, fewer))
+    sweep([first], store := RunStore(tmp_path))
+    shutil.copy(store.path(first), store.path(second))
+    with pytest.raises(ValueError, match="differs in its key"):
+        store.get(second)
+
+
+@pytest.mark.parametrize("pattern", ["sst2-draw0-p-tuning-s1-*", "mrpc-split13-dart-*"])
+def test_a_key_that_a_later_version_adds_to_a_draw_or_a_split_is_ignored(tmp_path, pattern):
+    original = min(OURS.folder.glob(pattern))
+    content = json.loads(original.read_text())
+    content["config"].get("draw", content["config"].get("split"))["later"] = 1
+    (tmp_path / "copy.json").write_text(json.dumps(content))
+    found, expected = read_record(tmp_path / "copy.json"), read_record(original)
+    assert (found.draw, found.split) == (expected.draw, expected.split) != (None, None)
+
+
+def test_a_record_of_another_commit_of_its_model_is_never_taken_silently(
+    tmp_path, monkeypatch, capsys
+):
+    run = core_run("cpu", GPT2, "sst2", "p-tuning")
+    store = RunStore(tmp_path / "runs", OURS.folder)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert sweep([run], store)  # with no model at all
+
+    cached = tmp_path / "models--openai-community--gpt2"
+    for name, text in [("refs/main", "f" * 40), (f"snapshots/{'f' * 40}/config.json", "{}")]:
+        (cached / name).parent.mkdir(parents=True)
+        (cached / name).write_text(text)
+    moved = "commit 607a30d7, and your copy is ffffffff"
+    unrecorded = replace(run, settings=replace(run.settings, seed=99))
+    for jobs, options in [([run], {}), ([run, unrecorded], {"any_commit": True})]:
+        with pytest.raises(ValueError, match=moved):
+            sweep(jobs, store, **options)
+    assert sweep([run], store, any_commit=True) and moved in capsys.readouterr().out
+
+
+def test_a_measurement_s_key_follows_its_code_and_its_model_s_folder(own_copy):
+    def job(rank, **options):
+        run_cell(f"def measure(task, model):\n    return dict(r={rank})", namespace := {})
+        return Measurement("cb", "m", namespace["measure"], {"model": str(own_copy)}, **options)
+
+    first = job(8)
+    assert first.key == job(8).key != job(4).key
+    known = {"same_as_recorded": first.code}
+    assert "code" not in job(8, **known).request() and job(4, **known).key == job(4).key
+    before = first.key
+    (own_copy / "config.json").write_text("{}")
+    assert first.key != before

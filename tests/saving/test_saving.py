@@ -172,7 +172,7 @@ def flip_last_bit(folder):
         (lambda f: edit_manifest(f, sha256=[]), "is damaged.*sha256"),
         (lambda f: edit_manifest(f, backbone="gpt2"), "is damaged.*backbone"),
         (lambda f: edit_manifest(f, history=None), "is damaged.*history"),
-        (lambda f: edit_manifest(f, format=4), "has format 4.*Upgrade coregate"),
+        (lambda f: edit_manifest(f, format=5), "has format 5.*Upgrade coregate"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_named_and_kept(make, tmp_path, damage, message):
@@ -186,9 +186,9 @@ def test_a_damaged_or_newer_folder_is_named_and_kept(make, tmp_path, damage, mes
 
 def test_a_newer_folder_is_not_saved_over(make, tmp_path):
     make().save(tmp_path)
-    edit_manifest(tmp_path, format=4)
+    edit_manifest(tmp_path, format=5)
     before = contents(tmp_path)
-    with pytest.raises(ValueError, match="has format 4"):
+    with pytest.raises(ValueError, match="has format 5"):
         make().save(tmp_path)
     assert contents(tmp_path) == before
 

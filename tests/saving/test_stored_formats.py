@@ -26,7 +26,7 @@ def run(**options):
     )
 
 
-@pytest.mark.parametrize("folder", ["model-1", "model-2", "model-3"])
+@pytest.mark.parametrize("folder", ["model-1", "model-2", "model-3", "model-4"])
 def test_a_saved_model(folder):
     model = PromptClassifier.load(STORED / folder, device="cpu")
     then = {"max_length": 256, "tokenization": "separate" if folder == "model-1" else "joined"}
@@ -41,3 +41,9 @@ def test_a_checkpoint_of_format_1(tmp_path):
     saved = PromptClassifier.load(STORED / "model-1", device="cpu")
     assert model.history[-1]["loss"] == pytest.approx(saved.history[-1]["loss"], abs=1e-3)
     np.testing.assert_allclose(model.predict_proba(ROWS), PROBABILITIES, atol=1e-3)
+
+
+def test_a_simple_classifier_of_format_3_still_only_matches_its_pair():
+    rows = [{"a": "a film", "b": other} for other in ("a film", "a song")]
+    found = PromptClassifier.load(STORED / "simple-3").predict_proba(rows)
+    np.testing.assert_allclose(found, [[0.1248, 0.8752], [0.8751, 0.1249]], atol=1e-3)

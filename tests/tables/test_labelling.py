@@ -1,8 +1,10 @@
 """What is written reads back the same, a proposal suits its model, and `coregate predict`."""
 
 import datetime
+import os
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import openpyxl
@@ -171,7 +173,7 @@ def test_a_workbook_is_never_written_so_that_it_cannot_be_opened(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-def test_only_an_earlier_result_is_replaced_unasked_and_it_keeps_its_mode(saved, tmp_path, suffix):
+def test_nothing_is_replaced_unasked_and_a_file_keeps_its_mode(saved, tmp_path, suffix):
     (tmp_path / "in.csv").write_text("text\na\n")
     output = tmp_path / f"out{suffix}"
     command = ["predict", str(tmp_path / "model"), str(tmp_path / "in.csv"), str(output)]
@@ -185,9 +187,29 @@ def test_only_an_earlier_result_is_replaced_unasked_and_it_keeps_its_mode(saved,
         cli.main([*command, *options])
         assert read_table(output)[0]["text"] == "a" and output.stat().st_mode & 0o777 == 0o600
 
-    write_table(pd.DataFrame(read_table(output)).assign(checked="by me"), output)
-    with pytest.raises(SystemExit, match="--overwrite"):
-        cli.main(command)
+    result = pd.DataFrame(read_table(output))
+    for change in ({"checked": "by me"}, {"prediction": "mine"}, {result.columns[-1]: 0.123}):
+        write_table(result.assign(**change), output)
+        before = output.read_bytes()
+        with pytest.raises(SystemExit, match="--overwrite"):
+            cli.main(command)
+        assert output.read_bytes() == before
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("kind", ["prompt", "TF-IDF"])
+def test_a_row_without_a_text_gets_no_prediction(make, tmp_path, suffix, kind):
+    model = make(template="{soft} {text}{answer}")
+    if kind == "TF-IDF":
+        rows = [{"text": "a", "label": 0}, {"text": "b", "label": 1}]
+        model = own_data.SimpleClassifier(kind, ["text"], "label").fit(rows)
+    table = pd.DataFrame({"id": list("abcd"), "Text": ["fine", "", " ", None]})
+    write_table(table, tmp_path / f"in{suffix}")
+    own_data.label_table(model, Table(tmp_path / f"in{suffix}"), tmp_path / f"out{suffix}")
+    first, *others = read_table(tmp_path / f"out{suffix}")
+    assert str(first["prediction"]) == str(model.predict(["fine"])[0])
+    added = [row[name] for row in others for name in list(first)[2:]]
+    assert len(others) == 3 and set(added) <= {"", None}
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
@@ -206,7 +228,7 @@ def test_another_table_s_result_is_kept(saved, tmp_path, suffix, later):
     assert output.read_bytes() == before
 
 
-def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
+def test_what_a_killed_writer_left_goes_with_a_write_a_day_later(tmp_path):
     program = """
 import os, pathlib
 from coregate.utils.files import replacing
@@ -216,6 +238,10 @@ with replacing(pathlib.Path("out.csv")) as file:
 """
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 9
     assert len(list(tmp_path.iterdir())) == 1 and not (tmp_path / "out.csv").exists()
+    (left,) = tmp_path.iterdir()
+    write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.csv")
+    assert left.exists()  # its writer might be alive, on another host
+    os.utime(left, (time.time() - 25 * 3600,) * 2)
     write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.csv")
     assert list(tmp_path.iterdir()) == [tmp_path / "out.csv"]
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from coregate import Table, own_data, read_table
 from coregate.data.encoding import TruncationWarning
-from coregate.tables import EncodingGuessWarning, grid
+from coregate.tables import grid
 
 ROWS = [
     {"text": "A naïve café, “very” good; 5 €", "label": "NA"},
@@ -113,12 +113,31 @@ OTHER = {
     [("cp1252", text, rows) for text in WESTERN for rows in (3, 3000)]
     + [(encoding, text, 0) for encoding, text in OTHER.items()],
 )
-def test_a_windows_encoding_is_read_and_named(tmp_path, encoding, text, english_rows):
+def test_another_encoding_is_refused_with_its_line_until_it_is_named(
+    tmp_path, encoding, text, english_rows
+):
     english = [["The parcel came a day late, and the box was open.", "0"]] * english_rows
     grid = [["text", "label"], *english, [text, "1"]]
-    with pytest.warns(EncodingGuessWarning, match="is read as"):
-        rows = read_table(write(tmp_path, "a.csv", delimited(grid).encode(encoding)))
-    assert rows[-1]["text"] == text
+    path = write(tmp_path, "a.csv", delimited(grid).encode(encoding))
+    with pytest.raises(ValueError, match=f'line {len(grid)} is not utf-8.*encoding="cp1252"'):
+        read_table(path)
+    assert read_table(path, encoding=encoding)[-1]["text"] == text
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("line", [2, 399])
+def test_one_stray_byte_in_utf_8_garbles_nothing(tmp_path, name, ending, line):
+    text = "Le colis est arrivé très tôt"
+    lines = {
+        "a.csv": ["text,label", *[f"{text},1"] * 400],
+        "a.tsv": ["text\tlabel", *[f"{text}\t1"] * 400],
+        "a.jsonl": [f'{{"text": "{text}"}}'] * 401,
+    }[name]
+    raw = [own.encode() for own in lines]
+    raw[line - 1] = raw[line - 1].replace(b"colis", b"l\x92avis")
+    with pytest.raises(ValueError, match=f"line {line} is not utf-8"):
+        read_table(write(tmp_path, name, ending.encode().join(raw)))
 
 
 @pytest.mark.filterwarnings("error")
@@ -285,9 +304,9 @@ BAD = {
     "footer.csv": ("text,label\na,0\nb,0\nTotal: 2\n", "line 4 has 1 cells"),
     "commas.csv": ("text,kind\na, b,0\nc, d,0\ne, f,1\n", "line 2 has 3 cells"),
     "open-quote.csv": ('text,label\n"a,0\nb,0\n', "at line 2"),
-    "mixed.csv": (("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"), "not utf-8 throughout"),
+    "mixed.csv": (("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"), "line 40001 is not utf-8"),
     "cut.csv.gz": (gzip.compress(delimited().encode())[:-12], "ended before"),
-    "workbook.csv": (workbook(), "it is not text"),
+    "workbook.csv": (workbook(), "line 1 is not utf-8"),
     "text.xlsx": (delimited(), "not a zip file"),
     "sheets.xlsx": (workbook(More=GRID), r"the sheets \['Sheet', 'More'\] all hold cells"),
     "text.parquet": (delimited(), "Parquet"),
@@ -297,7 +316,7 @@ BAD = {
     "no-header.tsv": ("a text\t1\t1\nanother\t1\t0\n", "it has no header"),
     "stray-byte.csv": (
         "text,label\nŽluťoučký kůň,1\n这个很好,1\n".encode() * 9 + b"caf\xe9,0\n",
-        "not (UTF|utf)-8 throughout",
+        "line 28 is not utf-8",
     ),
     "deep.json": ("[" * 100_000, "recursion"),
 }
@@ -332,7 +351,6 @@ def test_whatever_csv_writes_is_read_back(
     assert read_table(path, columns) == [dict(zip(GRID[0], line, strict=True)) for line in body]
 
 
-@pytest.mark.filterwarnings("ignore::coregate.tables.EncodingGuessWarning")
 @given(name=st.sampled_from(list(SAME)), place=st.integers(0, 10_000), junk=st.binary(max_size=9))
 def test_a_damaged_file_gives_rows_or_a_value_error(tmp_path_factory, name, place, junk):
     path = write(tmp_path_factory.getbasetemp(), name, SAME[name])

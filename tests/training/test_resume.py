@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from coregate import PromptClassifier, Task
 from coregate.runs import Osgr, Run, RunStore, sweep
@@ -80,8 +81,16 @@ def test_a_run_from_before_the_defaults_changed_goes_on_as_it_began(
         options["label_words"] = {0: "no", 1: "no way", 2: "yes"}
     then = {"max_length": length, "start_token": False, "phrase_scoring": "sum"}
     cut_short(make(**options, **then), rows, checkpoint_dir=tmp_path)
+    fresh = make(**options).fit(rows, checkpoint_dir=tmp_path)  # since those were asked for
+    assert fresh.resumed_at == 0 and fresh.settings == make(**options).settings
+
+    (path,) = tmp_path.iterdir()
+    with safe_open(path, "pt") as file:  # as an earlier version wrote it
+        metadata = {name: x for name, x in file.metadata().items() if name != "exact"}
+    save_file({name: x.clone() for name, x in load_file(path).items()}, path, metadata)
+    cut_short(make(**options), rows, step=4, checkpoint_dir=tmp_path)
     resumed = make(**options).fit(rows, checkpoint_dir=tmp_path)
-    assert resumed.resumed_at == 2 and resumed.settings != make(**options).settings
+    assert resumed.resumed_at == 3 and resumed.settings != fresh.settings
     assert_same(resumed, make(**options, **then).fit(rows))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from coregate import PromptClassifier
 from coregate.training.loop import rate_factor
 from support import PROMPTS, gradient, relative_error, weights
 
@@ -125,11 +126,17 @@ def test_a_checkpoint_stored_in_bf16_is_run_in_the_precision_asked_for(make, tmp
     ("flags", "expected"),
     [({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16"), ({"amx_bf16": True}, "bf16")],
 )
-def test_auto_precision_follows_the_processor(make, monkeypatch, flags, expected):
+def test_the_default_is_fp32_but_an_earlier_saved_model_follows_the_processor(
+    make, monkeypatch, tmp_path, flags, expected
+):
     if torch.cpu.get_capabilities()["architecture"] == "x86_64":
         assert flags.keys() <= torch.cpu.get_capabilities().keys()
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
-    assert make(precision="auto").precision == expected
+    make(precision=None).save(tmp_path)
+    assert make(precision="auto").precision == PromptClassifier.load(tmp_path).precision == "fp32"
+    manifest = tmp_path / "coregate.json"
+    manifest.write_text(manifest.read_text().replace('"format": 4', '"format": 3'))
+    assert PromptClassifier.load(tmp_path, device="cpu").precision == expected
 
 
 def test_the_prompts_have_the_documented_shapes(make):

@@ -30,15 +30,12 @@ class Benchmark:
     folder: str = ""  # in the original download, if that is not its title
     splits: tuple[str, str] = ("train", "validation")  # the files that serve as those
     part_of: str = ""  # the task from which it keeps the rows of its own classes
+    revision: str | None = None  # the hub's branch, if its main one holds no data
 
     @property
-    def download(self) -> str:
-        """Where a person can fetch it."""
-        originals = {
-            SUPERGLUE: "https://super.gluebenchmark.com/tasks",
-            GLUE: "https://gluebenchmark.com/tasks",
-        }
-        return originals.get(self.hub[0], f"https://huggingface.co/datasets/{self.hub[0]}")
+    def hub_folder(self) -> str:
+        """What its repository on the hub is called, without the owner."""
+        return self.hub[0].partition("/")[2]
 
 
 _NLI, _PAIR = ("premise", "hypothesis"), ("sentence1", "sentence2")
@@ -86,7 +83,7 @@ BENCHMARKS = {
     # Generation, so it has no classes. Its validation file is its training pool.
     "e2e": Benchmark(
         "E2E", ("tuetschek/e2e_nlg",), _E2E, (), (), (4672, 4693), 65, "e2e-dataset",
-        ("validation", "test")),
+        ("validation", "test"), revision="refs/convert/parquet"),
     # The bundled samples, written for this project.
     "sample-nli": Benchmark("sample-nli", (), _NLI, *_CB, (87, 57), 20),
     "sample-paraphrase": Benchmark("sample-paraphrase", (), _PAIR, *_SAME, (72, 48), 20),

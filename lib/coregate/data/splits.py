@@ -4,6 +4,8 @@ With the same rows for every seed, an interval would describe that one training 
 its own for each seed, it describes training sets of that size.
 """
 
+import csv
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -70,6 +72,8 @@ def fixed_sample(rows: Dataset, size: int | None) -> Dataset:
 
 
 SPLIT_SEEDS = (13, 21, 42, 87, 100)
+# A digest of each row in LM-BFF's own files, from tools/list_split_rows.py.
+LISTED_ROWS = Path(__file__).parent / "subsets" / "lmbff.csv"
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,8 @@ def few_shot(
     """One split of `task`, as a task with `.train`, `.dev` and `.validation`.
 
     `split` may be just a seed. A benchmark given by name takes LM-BFF's own files where the data
-    folder has them, and needs no training set then. Otherwise the split is drawn by their recipe.
+    folder has them, and else finds those very rows in its training set. Any other split is drawn by
+    their recipe.
     The rows gain the columns that LM-BFF's templates read; see `with_variants`.
     """
     split = split if isinstance(split, Split) else Split(split)
@@ -101,6 +106,8 @@ def few_shot(
     name, parts = whole.name, None
     if isinstance(task, str) and task in BENCHMARKS and BENCHMARKS[task].hub:
         parts = _read(task, split, data_folder(data_dir))
+        if not parts and whole.name == task:  # a partial copy would lack most of the rows
+            parts = _listed(whole, split)
         if parts and len(whole.validation) == BENCHMARKS[task].rows[1]:
             name = task  # it no longer matters that the training set is partial
     parts = parts or _draw(whole, split)
@@ -122,6 +129,43 @@ def with_variants(row: Row, fields: Sequence[str]) -> dict[str, Any]:
         extended[f"{field}_shortened"] = text[:-1]
         extended[f"{field}_lowered"] = text[:1].lower() + text[1:]
     return extended
+
+
+def row_digest(texts: Sequence[str], label: int) -> str:
+    """A name for a row that holds across copies, which differ in their quotation marks."""
+    bare = [_without_quotes(text) for text in texts]
+    return hashlib.sha256("\n".join([*bare, str(label)]).encode()).hexdigest()[:12]
+
+
+def _without_quotes(text: str) -> str:
+    return text.strip().replace('"', "")
+
+
+def _listed(task: Task, split: Split) -> dict[str, list[dict[str, Any]]]:
+    """The rows of LM-BFF's files, with their quotation marks. Empty if they have no such split."""
+    with LISTED_ROWS.open(encoding="ascii", newline="") as file:
+        wanted = [line for line in csv.reader(file) if line[:2] == [task.name, str(split.seed)]]
+    if not wanted or split.shots != 16:
+        return {}
+    columns = task.train.select_columns([*task.fields, "label"]).to_dict().values()
+    rows = enumerate(zip(*columns, strict=True))
+    numbers = {row_digest(texts, label): number for number, (*texts, label) in rows}
+
+    parts: dict[str, list[dict[str, Any]]] = {"train": [], "dev": []}
+    for _, _, part, digest, *quotes in wanted:
+        if digest not in numbers:
+            raise ValueError(
+                f"This copy of {task.name} lacks a row of LM-BFF's split {split.seed}. Put their "
+                "own files, the folder k-shot/ from https://github.com/princeton-nlp/LM-BFF, into "
+                "the data folder."
+            )
+        row = task.train[numbers[digest]]
+        for field, places in zip(task.fields, quotes, strict=True):
+            row[field] = _without_quotes(row[field])
+            for place in map(int, places.split()):
+                row[field] = f'{row[field][:place]}"{row[field][place:]}'
+        parts[part].append(row)
+    return parts
 
 
 def _draw(task: Task, split: Split) -> dict[str, list[dict[str, Any]]]:

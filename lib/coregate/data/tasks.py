@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow
+from pyarrow.parquet import read_table as read_parquet
 
-from coregate.data.catalog import BENCHMARKS, base_name, read_original
+from coregate.data.catalog import BENCHMARKS, Benchmark, base_name, read_original
 from coregate.data.rows import Rows, as_rows, class_indices, texts
 from coregate.tables import read_table
 from coregate.utils.checks import one_of
@@ -148,10 +150,10 @@ def data_folder(data_dir: str | os.PathLike[str] | None) -> Path | None:
 def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task:
     """Load a built-in task from `data_dir`, else `$COREGATE_DATA`, else the Hugging Face hub.
 
-    A folder holds `<task>/<split>.jsonl.gz` files with the hub's columns, or an original GLUE or
-    SuperGLUE download. "sample-nli" and "sample-paraphrase" ship with the package; they never stand
-    in for a benchmark that cannot be found. "boolq@1933" and "ag_news@10429", the partial copies
-    that we have records on, are also cut from complete ones.
+    A folder holds repositories from the hub, `<task>/<split>.jsonl.gz` files with their columns, or
+    an original download. The samples ship with the package, and never stand in for a benchmark that
+    cannot be found. "boolq@1933" and "ag_news@10429", the partial copies that we have records on,
+    are also cut from complete ones.
     """
     benchmark = BENCHMARKS[base := built_in_name(name)]
     if not benchmark.hub:
@@ -199,8 +201,27 @@ def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
         if path := next(filter(Path.is_file, candidates), None):
             splits[split] = as_dataset(read_original(name, path, BENCHMARKS[name].labels))
     if not splits:
-        cause = f"holds no {name}/ or {original}/ data" if root.is_dir() else "is no folder"
+        splits = _from_repository(benchmark, root)
+    if not splits:
+        cause = f"holds no {benchmark.hub_folder}/, {name}/ or {original}/ data"
+        cause = cause if root.is_dir() else "is no folder"
         raise ValueError(f"Cannot load {name}: {str(root)!r} {cause}. {_remedy(name)}")
+    return splits
+
+
+def _from_repository(benchmark: Benchmark, root: Path) -> dict[str, Dataset]:
+    """The Parquet files of a repository from the hub, which is `root` or lies in it."""
+    import datasets
+
+    folder = root if root.name == benchmark.hub_folder else root / benchmark.hub_folder
+    part = benchmark.hub[1] if len(benchmark.hub) > 1 else "*"
+    splits = {}
+    for split, file in zip(SPLITS, benchmark.splits, strict=True):
+        # A repository's own files are named like the first, and the hub's conversions the second.
+        patterns = f"{part}/{file}-*.parquet", f"{part}/{file}/*.parquet"
+        paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+        if paths:
+            splits[split] = datasets.Dataset(pyarrow.concat_tables(map(read_parquet, paths)))
     return splits
 
 
@@ -209,7 +230,7 @@ def _from_hub(name: str) -> dict[str, Dataset]:
 
     benchmark = BENCHMARKS[name]
     try:
-        loaded = datasets.load_dataset(*benchmark.hub)
+        loaded = datasets.load_dataset(*benchmark.hub, revision=benchmark.revision)
     except Exception as error:  # the hub client's errors share no narrower base
         raise ValueError(
             f"Cannot load {name}: no data folder is set, and {benchmark.hub[0]} could not be read "
@@ -234,7 +255,10 @@ def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
 
 def _remedy(name: str) -> str:
     benchmark = BENCHMARKS[name]
+    command = f"hf download {benchmark.hub[0]} --repo-type dataset"
+    if benchmark.revision:
+        command += f" --revision {benchmark.revision}"
     return (
-        f"Download it from {benchmark.download}, then pass data_dir, or set COREGATE_DATA, "
-        f"to the folder that contains {benchmark.folder or benchmark.title}/."
+        "Download it into a folder data/, and give that as data_dir or in COREGATE_DATA: "
+        f"{command} --local-dir data/{benchmark.hub_folder}"
     )

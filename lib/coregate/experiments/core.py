@@ -30,7 +30,7 @@ class Profile:
 
 
 _QUICK = "A few steps on a bundled sample show that the code runs; the scores mean nothing more."
-_CPU = "The real benchmarks, with a smaller model and a shorter schedule than the paper's."
+_CPU = "The real benchmarks, at the scale that two processor cores allow."
 PROFILES = {
     "quick": Profile(("distilbert/distilgpt2",), 2, _QUICK),
     "cpu": Profile(("openai-community/gpt2",), 3, _CPU),

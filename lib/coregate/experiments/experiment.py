@@ -30,7 +30,7 @@ from coregate.runs import Curve, Draw, Executor, Record, Run, RunStore, SimpleRu
 from coregate.runs.jobs import Job
 from coregate.runs.rules import with_rules
 from coregate.utils.checks import one_of
-from coregate.utils.files import project_root, replacing, shipped
+from coregate.utils.files import check_writable, project_root, replacing, shipped
 
 # Every notebook takes these. The first three change its result, and the others how it is reached.
 COMMON = (
@@ -61,18 +61,23 @@ class Experiment:
     """A notebook's parameters, read from its `globals()`. `own` names those beyond `COMMON`."""
 
     def __init__(self, name: str, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> None:
-        notebook.shorten_errors()
+        self._errors = notebook.ShortErrors()
+        notebook.show_figures()
         tune_allocator()
         report.use_style()
         reject_unknown(namespace.get("In", ()), [*COMMON, *own])
         given = {key: namespace[key] for key in (*COMMON, *own) if namespace.get(key) is not None}
-        self.name, self.given = name, given
+        self._name, self._history, self.given = name, namespace.get("In", ()), given
         self.profile = one_of("profile", given.get("profile", "cpu"), core.PROFILES)
         self.seeds = as_seeds(given.get("seeds"))
         self.models = as_list("model", given.get("model"))
         on_splits = ("backbone_learning_rate", "eval_every") if "splits" in own else ()
         self.overrides = as_settings("overrides", given.get("overrides"), OVERRIDABLE + on_splits)
-        self.retrain = as_bool("retrain", given.get("retrain", False))
+        self.retrain: bool | list[str]  # or the names of the arms to retrain
+        try:
+            self.retrain = as_bool("retrain", given.get("retrain", False))
+        except ValueError:
+            self.retrain = as_list("retrain", given["retrain"]) or []
         self.dry_run = as_bool("dry_run", given.get("dry_run", False))
         self.device = given.get("device", "auto")
         slurm = as_mapping("slurm", given.get("slurm")) or {}
@@ -83,11 +88,20 @@ class Experiment:
             as_folder(key, given.get(key)) for key in ("data_dir", "runs_dir", "figures_dir")
         )
         self.figures_dir = figures_dir or project_root() / "figures"
+        check_writable(self.figures_dir / self.profile, "figures", "figures_dir")
         ours = None if runs_dir else shipped() / "figures" / "runs"
         self.store = RunStore(runs_dir or project_root() / "figures" / "runs", ours)
         # Only the notebook's own grid tests the study's claims.
         self.is_default = not (self.retrain or any(map(given.get, (*COMMON[:3], *own))))
         self._answer: list[str] = []
+        self._arms: dict[str, None] = {}  # the names of all that have been swept
+
+    @property
+    def name(self) -> str:
+        """What its files are called. An edited copy of our notebook never writes under our name."""
+        return (
+            f"{self._name}_edited" if notebook.is_edited(self._name, self._history) else self._name
+        )
 
     def values(self, name: str, default: Iterable[Any], among: Any = str) -> list[Any]:
         """A list parameter, or else `default`. `among` is its items' type, or its choices."""
@@ -129,7 +143,7 @@ class Experiment:
     def grid(self, cells: Sequence[Cell], arms: Arms) -> list[Run]:
         """Every run of every arm in these cells. An arm's settings come before all others."""
         return [
-            run
+            replace(run, arm=name)
             for cell in cells
             for name, arm in arms.items()
             if name not in cell.without
@@ -172,7 +186,10 @@ class Experiment:
         """
         if self.profile != "cpu" or not self.is_default:
             return []
-        at_scale, grid = Experiment(self.name, {"profile": "paper"}), []
+        at_scale, grid = (
+            Experiment(self._name, {"profile": "paper", "figures_dir": self.figures_dir}),
+            [],
+        )
         for cell in cells:
             by_arm = [at_scale.grid([cell], {name: arm}) for name, arm in arms.items()]
             complete = [runs for runs in by_arm if runs and all(map(self.store.has, runs))]
@@ -187,7 +204,13 @@ class Experiment:
         self.stop_if_dry_run(jobs)
         if self._missing(jobs):
             self.check_device()
-        options = {"retrain": self.retrain, "device": self.device, "executor": self.executor}
+        options = {
+            "retrain": self._retrained(jobs),
+            "device": self.device,
+            "executor": self.executor,
+        }
+        # If a hub model moves on, our study stays readable. Records of the user's own do not.
+        options["any_commit"] = not self.models
         return sweep(jobs, self.store, data_dir=self.data_dir, **options)
 
     def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
@@ -217,7 +240,7 @@ class Experiment:
 
     def answer(self, *findings: report.Claim | str) -> None:
         """State the result in claims and lines of Markdown. The scorecard reads the claims."""
-        if not self.is_default or self.profile != "cpu":
+        if not self.is_default or self.profile != "cpu" or self.name != self._name:
             findings = tuple(
                 f if isinstance(f, str) else replace(f, primary=None) for f in findings
             )
@@ -240,6 +263,9 @@ class Experiment:
         stem = self.figures_dir / self.profile / f"{self.name}{suffix}"
         report.save_figure(figure, table, stem, for_print)
         plt.show()
+        self._errors.has_result = True
+        if self.name != self._name:
+            print(f"This notebook differs from ours, so its files are called {stem.name}.")
 
     def present(self, comparison: report.Comparison, title: str) -> Figure:
         """State all of a comparison's verdicts, then draw and save its figure, and return that."""
@@ -254,7 +280,20 @@ class Experiment:
         return Markdown("\n".join([*self._answer, "", scale]))
 
     def _missing(self, jobs: Sequence[Job]) -> list[Job]:
-        return [job for job in jobs if self.retrain or not self.store.has(job)]
+        again = {job.key for job in self._retrained(jobs)}
+        return [job for job in jobs if not self.store.has(job) or job.key in again]
+
+    def _retrained(self, jobs: Sequence[Job]) -> Sequence[Job]:
+        if isinstance(self.retrain, bool):
+            return jobs if self.retrain else []
+        runs = [job for job in jobs if isinstance(job, Run)]
+        self._arms |= dict.fromkeys(run.arm for run in runs if run.arm)
+        if not set(self.retrain) <= set(self._arms):
+            raise ValueError(
+                f"retrain must be True or False, or some of the arms {list(self._arms)}, "
+                f"not {self.given['retrain']!r}."
+            )
+        return [run for run in runs if run.arm in self.retrain]
 
     def _completed(self, cell: Cell) -> Cell:
         """`cell` with the profile's model and seeds, where it has none of its own."""

@@ -16,7 +16,8 @@ from coregate.runs.jobs import Job
 from coregate.tables.writing import write_table
 from coregate.utils.files import shown_path
 
-ASSUMED_FLOPS = 100e12  # sustained on one data-centre GPU in bf16, where none is at hand to time
+# Sustained on one data-centre GPU, where none is at hand to time.
+ASSUMED_FLOPS = {"fp32": 15e12, "bf16": 100e12}
 
 
 class Shape(NamedTuple):
@@ -74,7 +75,9 @@ def show(
         **{"memory, GB": ("memory_gb", "max"), "download, GB": ("download_gb", "max")},
     )
     display(lines.round(1).rename(index=lambda name: PurePath(name).name, level="model"))
-    how = f"at an assumed {ASSUMED_FLOPS / 1e12:.0f} TFLOP/s"
+    how = "at an assumed " + " and ".join(
+        f"{rate / 1e12:.0f} TFLOP/s in {precision}" for precision, rate in ASSUMED_FLOPS.items()
+    )
     if here:
         how = f"from a few steps timed on {here}, with random weights of each model's width"
     print(f"In all about {table['hours'].sum():,.1f} {hours}, {how}.")
@@ -122,11 +125,11 @@ def _describe(job: Job, due: bool, device: Any) -> dict[str, Any]:
         return row
     settings = job.settings
     if due:
-        from coregate.utils.devices import resolve_precision
-
         shape = _shape(settings.model)
-        precision = resolve_precision(settings.precision, device) if device else "bf16"
-        rate = _measured_rate(shape.width, precision, device) if device else ASSUMED_FLOPS
+        precision = settings.computes_in
+        rate = (
+            _measured_rate(shape.width, precision, device) if device else ASSUMED_FLOPS[precision]
+        )
         embeddings = shape.vocabulary * shape.width
         block_bytes = 16 if settings.train_backbone else 2 if precision == "bf16" else 4
         memory = block_bytes * shape.block_weights + max(4, block_bytes) * embeddings

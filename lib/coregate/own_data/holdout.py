@@ -81,13 +81,13 @@ def _duplicate_sets(
     tf_idf = TfidfVectorizer(analyzer=lambda text: words_of(text) or [text], binary=True)
     columns = [tf_idf.fit_transform(column) for column in zip(*distinct, strict=True)]
     vectors = sparse.hstack(columns, format="csr")  # the product of two is their cosines' sum
-    edges = []
+    groups = np.arange(len(distinct))
     for some in np.array_split(sample, len(sample) // 100 + 1):
+        # The groups are merged at once, since all pairs of a form letter would fill the memory.
         these, those = (vectors[some] @ vectors.T >= _ALIKE * len(columns)).nonzero()
-        edges.append(np.stack([some[these], those]))
-    ends = np.hstack(edges)
-    graph = sparse.coo_array((np.ones(ends.shape[1]), ends), (len(distinct),) * 2)
-    groups = sparse.csgraph.connected_components(graph, directed=False)[1]
+        ends = groups[some[these]], groups[those]
+        graph = sparse.coo_array((np.ones(len(these)), ends), (len(distinct),) * 2)
+        groups = sparse.csgraph.connected_components(graph, directed=False)[1][groups]
 
     one_of_each = sample[np.unique(groups[sample], return_index=True)[1]]
     scorable = rows.iloc[np.sort(winners[one_of_each])]

@@ -44,9 +44,16 @@ class Comparison:
         return arms.merge(effects.drop(columns="effect"), how="left", on=[*self.by, "arm"])
 
     def paper_table(self) -> pd.DataFrame:
-        """Mean scores as the papers print them: a row for each arm, a column for each task."""
+        """Mean scores as the papers print them: a row for each arm, a column for each task.
+
+        Unless all rest on equally many seeds or splits, each is text with its count.
+        """
+        scores: list[Any] = [ours.mean for ours in self.arms[self.metric]]
+        counts = self.arms[f"{self.unit}s"]
+        if counts.nunique() > 1:
+            scores = [f"{mean:.2f} (n = {n})" for mean, n in zip(scores, counts, strict=True)]
         means = self.arms.assign(
-            score=[ours.mean for ours in self.arms[self.metric]],
+            score=scores,
             task=self.arms["task"].map(task_title),
             setting=[
                 describe(arm, [k for k in self.by if k != "task"])
@@ -54,7 +61,7 @@ class Comparison:
             ],
         )
         rows = ["setting", "arm"] if means["setting"].nunique() > 1 else ["arm"]
-        return means.pivot_table("score", rows, "task", sort=False)
+        return means.pivot_table("score", rows, "task", aggfunc="first", sort=False)
 
     def claims(
         self,
@@ -133,7 +140,7 @@ class Comparison:
         return table.sort_values("differ", ascending=False, kind="stable", ignore_index=True)
 
     def caveats(self) -> list[str]:
-        """Lines of Markdown on the cells that were not learned, and on the runs that collapsed."""
+        """Lines of Markdown on unlearned cells, collapsed runs, and pairs in two precisions."""
         lines, unlearned = [], self.arms[~self.arms["learned"].astype(bool)]
         if len(unlearned):
             anywhere = self.arms.groupby("task")["learned"].any()
@@ -148,6 +155,16 @@ class Comparison:
         if collapsed := self.runs["collapsed"].sum():
             lines.append(
                 f"- {collapsed} of the {len(self.runs)} runs gave one class for every row."
+            )
+        precisions = self.runs["record"].map(lambda run: run.provenance.get("precision"))
+        in_pair = precisions.groupby([self.runs[key] for key in self._pair_keys]).transform(
+            "nunique"
+        )
+        mixed = [describe(run, self.by) for _, run in self.runs[in_pair > 1].iterrows()]
+        if mixed:
+            lines.append(
+                f"- On {as_text('; '.join(dict.fromkeys(mixed)))}, some arms were trained in bf16 "
+                "and their partners in fp32, so they differ in precision as well as in method."
             )
         return lines
 
@@ -170,7 +187,7 @@ class Comparison:
             rule_scores(arm, "f1" if self.metric == "f1" else "accuracy")
             for arm in self.arms["records"]
         )
-        what = self.arms[[*self.by, "arm", "backbone"]].assign(
+        what = self.arms[[*self.by, "arm", f"{self.unit}s", "backbone"]].assign(
             trained_parameters=self.arms["trained_parameters"].map("{:,.0f}".format, "ignore")
         )
         return readable(self._indexed(what.join(rules), "arm"), decimals=1)
@@ -180,8 +197,7 @@ class Comparison:
         for run in self.runs["record"]:
             assert np.isfinite([step["loss"] for step in run.history]).all(), run
             assert np.isclose(by_row(run, "accuracy").mean(), run.metrics["accuracy"]), run
-        same_seed = [*self.by, "seed", *["split"] * (self.unit == "split")]
-        for seed, arms in self.runs.groupby(same_seed):
+        for seed, arms in self.runs.groupby(self._pair_keys):
             assert len({run.data["fingerprint"] for run in arms["record"]}) == 1, seed
             for _, alike in arms.groupby(["sampling", "batch_size"]):
                 orders = {(len(run.history), run.probes["order"]) for run in alike["record"]}
@@ -191,6 +207,11 @@ class Comparison:
             "predictions.\nThe arms of one seed had the same rows and, under the same sampler and "
             "schedule, the same batches."
         )
+
+    @property
+    def _pair_keys(self) -> list[str]:
+        """The columns in which a run agrees with its partners in the other arms."""
+        return [*self.by, "seed", "split"] if self.unit == "split" else [*self.by, "seed"]
 
     def _indexed(self, table: pd.DataFrame, last: str) -> pd.DataFrame:
         """A column that is the same in every row, such as the only model, is left out."""

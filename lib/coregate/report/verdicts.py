@@ -80,6 +80,8 @@ class Claim:
             text += (
                 f". An interval of ±{self.margin:g} would take at least {needed:,.0f} {self.unit}s"
             )
+            if self.unit == "split":
+                text += ", with no more repeats on each"
         return f"{text}."
 
 

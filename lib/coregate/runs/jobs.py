@@ -1,6 +1,7 @@
 """Work that a notebook asks for, a training run or a measurement, and the key of its record."""
 
 import hashlib
+import inspect
 import json
 import os
 import re
@@ -17,7 +18,8 @@ from coregate.data.splits import Draw, Split, few_shot
 from coregate.data.tasks import Task, built_in_name, load_task, task_name
 from coregate.settings import Settings
 from coregate.utils.checks import make_whole
-from coregate.utils.files import folder_digests, hub_commit
+from coregate.utils.code import Code, is_installed
+from coregate.utils.files import folder_digests, hub_commit, map_models
 
 # Raise this when the mathematics of a run changes, which retires every recorded run. A speed-up
 # that only moves rounding is no such change. tests/runs/test_recipe.py catches an unnoticed one.
@@ -84,6 +86,10 @@ class Job(ABC):
             if choice
         }
 
+    def models(self) -> list[str]:
+        """The hub names or folders of the models that it asks for."""
+        return []
+
     @abstractmethod
     def request(self) -> dict[str, Any]:
         """All else that enters its key."""
@@ -141,12 +147,15 @@ class Run(Job):
     osgr: Osgr | None = None
     # What tells it from other runs on its task in a table, such as "480 steps". No part of its key.
     setup: str = field(default="", compare=False)
+    arm: str = field(default="", compare=False)  # likewise, the name of its arm in a notebook
+
+    def models(self) -> list[str]:
+        settings = self.settings
+        may_embed = settings.sampling != "standard"
+        return [settings.model, settings.similarity_model] if may_embed else [settings.model]
 
     def request(self) -> dict[str, Any]:
-        settings = self.settings.to_json(defaults=False)
-        for name in {"model", "similarity_model"} & settings.keys():
-            if Path(settings[name]).is_dir():  # what a folder holds can change under its name
-                settings[name] = model_revision(settings[name])
+        settings = map_models(self.settings.to_json(defaults=False), _by_content)
         where_they_apply = {
             "holdout": self.holdout,
             "osgr": self.osgr and vars(self.osgr),
@@ -175,17 +184,33 @@ class Run(Job):
 class Measurement(Job):
     """Any other numbers that need the data: the result of `measure(task, **options)`.
 
-    The key covers `title`, `options` and `version`. Raise `version` when the function changes.
+    The key covers `title`, `options`, `version` and the function's code. `same_as_recorded` is the
+    digest of a code that is known to compute what `version` stands for. The key leaves that code
+    out, so its records outlast a rewrite once the new digest is put there.
     """
 
     title: str
     measure: Callable[..., dict[str, Any]]
     options: Mapping[str, Any] = field(default_factory=dict)
     version: int = 1
+    same_as_recorded: str = ""
+    code: str = field(init=False)  # the digest, as the function stands when this job is made
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_library_s = inspect.isfunction(self.measure) and is_installed(self.measure)
+        object.__setattr__(self, "code", "" if is_library_s else Code(self.measure).digest())
+
+    def models(self) -> list[str]:
+        names: list[str] = []
+        map_models(dict(self.options), names.append)
+        return names
 
     def request(self) -> dict[str, Any]:
         options = dict(self.options) | ({"holdout": self.holdout} if self.holdout else {})
-        return {"title": self.title, "options": options, "version": self.version}
+        options = map_models(options, _by_content)
+        code = {} if self.code == self.same_as_recorded else {"code": self.code}
+        return {"title": self.title, "options": options, "version": self.version, **code}
 
     def _title(self) -> str:
         return self.title
@@ -196,6 +221,11 @@ def model_revision(name: str) -> str | None:
     if Path(name).is_dir():
         return digest(list(folder_digests(Path(name)).items()))
     return hub_commit(name)
+
+
+def _by_content(model: str) -> str | None:
+    """How a model enters a key. What a folder holds can change under its name."""
+    return model_revision(model) if Path(model).is_dir() else model
 
 
 def digest(value: Mapping[str, Any] | Sequence[Any]) -> str:

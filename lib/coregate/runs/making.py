@@ -24,6 +24,7 @@ from coregate.models.template import Template
 from coregate.runs import probes
 from coregate.runs.jobs import Job, Measurement, Run, digest, model_revision
 from coregate.runs.record import FORMAT, Record, array_to_json
+from coregate.utils.files import hub_commit
 
 _PACKAGES = ("coregate", "torch", "transformers", "datasets", "sentence-transformers", "numpy")
 _inspect = cache(inspect_model)
@@ -75,9 +76,9 @@ def make(
 ) -> Record:
     """Do a job, and tell `advance` each share of it that is done.
 
-    `precision` is what "auto" stands for, if not this machine's choice.
+    `precision` replaces a run's own, so that a record is retrained as it was made.
     """
-    start, task = time.perf_counter(), job.rows(task)
+    start, key, task = time.perf_counter(), job.key, job.rows(task)
     config = {"task": task.name, **job.row_choice(), **job.request()}
     rows = {"test" if part == "validation" else part: len(x) for part, x in task.splits.items()}
     data: dict[str, Any] = {"name": task.name, "fingerprint": task.fingerprint}
@@ -90,14 +91,17 @@ def make(
     elif isinstance(job, Run):
         config |= {"holdout": job.holdout, "settings": job.settings.to_json()}
         settings = job.settings
-        if settings.precision == "auto":  # bf16's rounding would hide the drops that OSGR measures
-            settings = replace(settings, precision=precision or ("fp32" if job.osgr else "auto"))
+        if precision:
+            settings = replace(settings, precision=precision)
         model = PromptClassifier(**vars(settings), device=device, progress=False)
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # it is counted
             if settings.trains:
                 _train(model, job, task, advance, checkpoint_dir)
             record = _scored(replace(record, kind="run"), model, job, task)
-    record.provenance["seconds"] = round(time.perf_counter() - start, 1)
+    commits = {name: hub_commit(name) for name in job.models() if hub_commit(name)}
+    record.provenance.update(
+        key=key, commits=commits, seconds=round(time.perf_counter() - start, 1)
+    )
     return record
 
 

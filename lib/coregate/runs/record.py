@@ -48,12 +48,18 @@ class Record:
     @property
     def split(self) -> Split | None:
         """The few-shot split that it was made on, if any."""
-        return Split(**self.config["split"]) if "split" in self.config else None
+        return self._row_choice(Split, "split")
 
     @property
     def draw(self) -> Draw | None:
         """The training rows that were drawn for it, if it did not take them all."""
-        return Draw(**self.config["draw"]) if "draw" in self.config else None
+        return self._row_choice(Draw, "draw")
+
+    def _row_choice(self, kind: Any, key: str) -> Any:
+        if key not in self.config:
+            return None
+        stored = self.config[key]  # to which a later version may have added
+        return kind(**{f.name: stored[f.name] for f in fields(kind) if f.name in stored})
 
     @property
     def scores(self) -> np.ndarray:

@@ -1,9 +1,11 @@
 """A folder of records, one JSON file each, named by what was asked for."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from coregate.runs.jobs import Job, Run
 from coregate.runs.record import Record, read_record
@@ -29,7 +31,16 @@ class RunStore:
 
     def get(self, job: Job) -> Record | None:
         """`job`'s record, if it has one."""
-        return as_asked(read_record(path), job) if (path := self.path(job)).exists() else None
+        path = self.path(job)
+        if not path.exists():
+            return None
+        record = read_record(path)
+        if differing := _differences(record, job):
+            raise ValueError(
+                f"The record {path} was made for another request than its name says: it differs "
+                f"in {', '.join(differing)}. Restore it from a copy, or move it away."
+            )
+        return as_asked(record, job)
 
     def on_task(self, job: Job) -> Iterator[Record]:
         """The records on `job`'s task, and on any whose name begins as its does."""
@@ -40,6 +51,28 @@ class RunStore:
 
     def __iter__(self) -> Iterator[Record]:
         return map(read_record, sorted(self.folder.glob("*.json")))
+
+
+def _differences(record: Record, job: Job) -> list[str]:
+    """The parts of `job`'s request that `record` was not made for."""
+    if "key" in record.provenance:
+        return [] if record.provenance["key"] == job.key else ["its key"]
+    # Records from before 0.3.0 hold the request, but for the content of a folder or of own rows.
+    asked = {"split": job.split, "draw": job.draw, **job.request()}
+    found = record.config | {"split": record.split, "draw": record.draw}
+    if isinstance(job, Run) and record.kind == "run":
+        asked = {"holdout": 0, "curve": None, "osgr": None} | asked | job.settings.to_json()
+        found |= record.settings.to_json()
+        del asked["settings"], asked["similarity_model"]
+        if Path(job.settings.model).is_dir():
+            del asked["model"]
+    if isinstance(job.task, str):
+        asked["task"] = job.task
+    return [name for name, x in asked.items() if _as_stored(x) != _as_stored(found.get(name))]
+
+
+def _as_stored(value: Any) -> str:
+    return json.dumps(value or None, sort_keys=True, default=repr)
 
 
 def as_asked(record: Record, job: Job) -> Record:

@@ -1,7 +1,7 @@
 """Ask for a grid: get what is recorded, make the rest, and hear how many of each there were."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from coregate.runs.executors import Executor
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record
 from coregate.runs.store import RunStore, as_asked
-from coregate.utils.files import check_writable
+from coregate.utils.files import check_writable, hub_commit
 
 
 def sweep(
@@ -18,17 +18,21 @@ def sweep(
     runs_dir: str | os.PathLike[str] | RunStore,
     *,
     data_dir: str | os.PathLike[str] | None = None,
-    retrain: bool = False,
+    retrain: bool | Collection[Job] = False,
     device: Any = "auto",
     progress: bool = True,
     executor: str | Executor = "inline",
+    any_commit: bool = False,
 ) -> list[Record]:
     """One record for each job, in order. Each is written as soon as it is finished, and a
     long run that is cut short goes on from its checkpoint the next time.
 
     Data is needed only for jobs without a record, and all of it is loaded and checked first.
-    `retrain` does every job afresh in its record's precision, prints how the two differ, and
-    returns the fresh result. The record on disk stays as it is.
+    `retrain` does every job afresh, or those that it lists, in its record's precision. It prints
+    how the two differ, and returns the fresh result. The record on disk stays as it is.
+
+    A record is refused if its hub model has since moved to another commit in the local cache.
+    With `any_commit` it is read and the commits are printed, unless that model is to be trained.
 
     `executor` says where the jobs are done. Sweeps on one store share their work. A job that fails
     is raised once the others have finished: as its own error inline, and else as a SweepError.
@@ -38,14 +42,16 @@ def sweep(
     names = [store.path(job).stem for job in jobs]
     unique = dict(zip(names, jobs, strict=True))
     records = {name: record for name, job in unique.items() if (record := store.get(job))}
-    pending = {name: job for name, job in unique.items() if retrain or name not in records}
+    again = set(names) if retrain is True else {store.path(job).stem for job in retrain or ()}
+    pending = {name: job for name, job in unique.items() if name in again or name not in records}
+    read = [(unique[name], record) for name, record in records.items() if name not in pending]
+    _check_same_weights(read, list(pending.values()), any_commit)
     if pending:
         executor.check_available()
 
     sources = {(job.task, job.split): job for job in pending.values()}
     tasks = {source: job.load(data_dir) for source, job in sources.items()}
-    if not retrain:
-        _check_same_data([(unique[name], r) for name, r in records.items()], tasks, data_dir)
+    _check_same_data(read, tasks, data_dir)
     if pending:
         from coregate.runs import making  # it loads torch, which reading records does not need
 
@@ -59,6 +65,28 @@ def sweep(
 
         records |= do_jobs(pending, tasks, store, records, executor, str(device), progress)
     return [as_asked(records[name], job) for name, job in zip(names, jobs, strict=True)]
+
+
+def _check_same_weights(
+    recorded: Sequence[tuple[Job, Record]], pending: Sequence[Job], any_commit: bool
+) -> None:
+    """Refuse records of another commit than the one that the local cache has under that name."""
+    made_with = set()
+    for job, record in recorded:
+        commits = record.provenance.get("commits")
+        if commits is None:  # before 0.3.0, only a run's language model was noted
+            commits = dict(
+                zip(job.models(), [record.provenance.get("model_revision")], strict=False)
+            )
+        made_with |= {(model, commit) for model, commit in commits.items() if commit}
+    for model, then in sorted(made_with):
+        now = hub_commit(model)
+        if now in (None, then):
+            continue
+        moved = f"The records of {model} are of its commit {then[:8]}, and your copy is {now[:8]}."
+        if not any_commit or any(model in job.models() for job in pending):
+            raise ValueError(f"{moved} To train on your copy, choose another runs_dir.")
+        print(moved)
 
 
 def _check_same_data(

@@ -34,7 +34,7 @@ from coregate.utils.files import (
 )
 from coregate.utils.locks import try_lock
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "coregate.json"
 WEIGHTS = "weights-[0-9a-f]{16}"
 CARD_MARK = (
@@ -138,7 +138,7 @@ def settings_of(folder: Path, manifest: Manifest, check_code: bool) -> Settings:
         settings = Settings.from_json(manifest.settings | earlier)
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(folder, error) from error
-    entries = registry.identities(settings)
+    entries = registry.identities(settings, into_modules=manifest.format > 3)
     for kind, then in manifest.registered.items():
         name = getattr(settings, registry.KINDS.get(kind, ("model",))[0])
         number, _, code = str(then).partition("-")

@@ -1,8 +1,9 @@
 """A table in a file as dicts. Text formats give text: `NA` and `01` stay as written."""
 
 import io
+import json
 import os
-import warnings
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -10,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import chardet
 import clevercsv
 import pyarrow
 
@@ -25,12 +25,6 @@ _DAMAGE = (
     *(ValueError, OSError, EOFError, LookupError, RecursionError, SyntaxError),
     *(clevercsv.Error, zlib.error, zipfile.BadZipFile, pyarrow.ArrowException),
 )
-_CODE_PAGES = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-_LEAST_CONFIDENCE = 0.04  # chardet's right guesses on a few words lie above twice this
-
-
-class EncodingGuessWarning(UserWarning):
-    """A file is not Unicode, so its encoding had to be guessed."""
 
 
 class Table:
@@ -39,7 +33,7 @@ class Table:
     Args:
         path: CSV, TSV, JSON Lines, JSON, Parquet or xlsx, gzipped or not.
         columns: Some of its columns, where they are known. They tell the header from a title.
-        encoding: A text file's encoding; by default it is detected.
+        encoding: A text file's encoding; by default it must be Unicode.
         sheet: A workbook's sheet; by default the only one that holds cells.
     """
 
@@ -62,7 +56,8 @@ class Table:
             if self.format not in (".parquet", ".xlsx"):
                 for _ in formats.chunks(self.path):  # refuses a file over the limit at once
                     pass
-                self.encoding = encoding or _detect_encoding(self.path)
+                with formats.open_bytes(self.path) as file:
+                    self.encoding = encoding or json.detect_encoding(file.read(4))
             if self.format in _DELIMITED:
                 self._dialect = delimited.find_dialect(self._lines, self.format, columns)
 
@@ -99,15 +94,17 @@ class Table:
         """The file's lines without byte-order marks, each ending in a plain line feed."""
         most = -1 if self.format == ".json" else grid.MAX_FIELD_CHARACTERS + 1
         with io.TextIOWrapper(formats.open_bytes(self.path), self.encoding) as file:
+            number = 0
             try:
                 for number, line in enumerate(iter(lambda: file.readline(most), ""), 1):
                     grid.check_length(min(len(line), most), f"line {number}")
                     yield line.removeprefix("\ufeff")
-            except UnicodeDecodeError as error:
-                around = error.object[max(0, error.start - 20) : error.end + 20]
+            except UnicodeDecodeError as error:  # in a block that begins within the next line
+                before = error.object[: error.start].decode(error.encoding, "replace")
+                number += len(re.split(r"\r\n?|\n", before))
                 raise ValueError(
-                    f"it is not {self.encoding} throughout, at {around!r}; save it as UTF-8, or "
-                    "name its encoding"
+                    f"line {number} is not {self.encoding}. Save the file as UTF-8, or name its "
+                    'encoding; that of Excel\'s plain CSV in Western languages is encoding="cp1252"'
                 ) from error
 
     @contextmanager
@@ -137,20 +134,3 @@ def stem_of(path: Path) -> str:
 def format_of(path: Path) -> str:
     """The ending that names a table's format, such as ".csv" for "Rows.CSV.gz"."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _detect_encoding(path: Path) -> str:
-    with formats.open_bytes(path) as file:
-        guess = chardet.detect(file.read(chardet.DEFAULT_MAX_BYTES), encoding_era=_CODE_PAGES)
-    if (encoding := guess["encoding"]) is None:
-        raise ValueError("it is not text; check that its name ends as its format does")
-    if encoding.lower().startswith(("ascii", "utf")):
-        return "utf-8" if encoding == "ascii" else encoding
-    if guess["confidence"] < _LEAST_CONFIDENCE:
-        raise ValueError(
-            "it is not UTF-8 throughout, and fits no other encoding. Save it as UTF-8, or name its "
-            "encoding"
-        )
-    message = f"{path} is not Unicode, and is read as {encoding}. To choose, name its encoding."
-    warnings.warn(message, EncodingGuessWarning, stacklevel=3)
-    return encoding

@@ -98,12 +98,6 @@ def workbook_cells(path: Path, sheet: str | None) -> Iterator[grid.Line]:
                     yield number, (above := line)
 
 
-def sheet_count(path: Path) -> int:
-    """How many sheets a workbook has."""
-    with path.open("rb") as file, closing(_open(file, True)) as workbook:
-        return len(workbook.sheetnames)
-
-
 def _merged_downwards(sheet: Any) -> list[tuple[int, int, int]]:
     """Each merged cell's column from 0, and its first and last line. It belongs to all of them."""
     from openpyxl.utils import range_boundaries

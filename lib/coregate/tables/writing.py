@@ -5,8 +5,9 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from coregate.tables import Table, formats, grid
-from coregate.utils.checks import words_of
+from coregate.utils.checks import alike, tidy
 from coregate.utils.files import check_writable, replacing
 
 MOST_LABELS = 100
@@ -28,22 +29,52 @@ _NUMBER = re.compile(r"\s*[+-]?(\.?\d[\d.,]*([eE][+-]?\d+)?\s?%?|inf)?\s*")  # o
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+class WithEmptyTexts(Table):
+    """A table in which a null is an empty text, as it would be in a CSV file."""
+
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for row in super().__iter__():
+            yield {name: "" if value is None else value for name, value in row.items()}
+
+
 def label_table(
     model: Any, table: Table, output: str | os.PathLike[str], *, overwrite: bool = False
 ) -> int:
     """Write `table` to `output` with the prediction and each label's probability. Returns the rows.
 
-    The table's own columns stay as they are. A file that is at `output` is replaced only if it is
-    an earlier result of this kind, or with `overwrite`.
+    The table's own columns stay as they are, and a row without any text gets empty cells. A file
+    that is at `output` is replaced only with `overwrite`; one that holds this very result is kept.
     """
     path = Path(output).expanduser()
     columns = check_labelling(table, path, overwrite=overwrite)
-    probabilities = model.predict_proba(table)
+    rows = WithEmptyTexts(table)
+    probabilities = model.predict_proba(rows)
     added = probabilities.round(6).add_prefix("probability of ")
-    added.insert(0, "prediction", probabilities.idxmax(axis="columns"))
+    added.insert(0, "prediction", probabilities.idxmax(axis="columns").convert_dtypes())
+    added.loc[[not _has_text(row, model.text_columns) for row in rows]] = None
     while set(added) & set(columns):
         added = added.add_prefix("new ")
 
+    if overwrite or not path.exists():
+        _write_labelled(table, columns, added, path)
+        return len(added)
+    with tempfile.TemporaryDirectory() as folder:
+        _write_labelled(table, columns, added, Path(folder) / path.name)
+        pairs = zip_longest(Table(Path(folder) / path.name), Table(path))
+        if any(repr(fresh) != repr(earlier) for fresh, earlier in pairs):
+            raise _in_the_way(path)
+    return len(added)
+
+
+def _has_text(row: dict[str, Any], text_columns: Iterable[str]) -> bool:
+    cells = (row[name] for column in text_columns for name in alike(column, row))
+    return any(map(tidy, cells))
+
+
+def _write_labelled(table: Table, columns: list[Any], added: pd.DataFrame, path: Path) -> None:
     if table.format == path.suffix.lower() == ".parquet":  # in Arrow, where every type survives
         with formats.parquet_file(table.path) as file, replacing(path) as temporary:
             whole = file.read()
@@ -53,7 +84,6 @@ def label_table(
     else:
         own = _frames(table, columns, typed=path.suffix.lower() == ".xlsx")
         _write_chunks((frame.join(added) for frame in own), path)
-    return len(added)
 
 
 def check_labelling(table: Table, path: Path, *, overwrite: bool = False) -> list[Any]:
@@ -70,37 +100,20 @@ def check_labelling(table: Table, path: Path, *, overwrite: bool = False) -> lis
                     columns.insert(0 if before is None else columns.index(before) + 1, key)
     if not columns:
         raise ValueError(f"{table.path} has no rows to label.")
-    if path.exists() and not overwrite and not _is_earlier_result(path, table, columns):
-        raise ValueError(
-            f"{path} exists, and is not this very table with predictions. Choose another "
-            "name, or replace it with --overwrite (in Python, overwrite=True)."
-        )
+    if path.exists() and not overwrite:
+        try:
+            has_predictions = "prediction" in next(iter(Table(path)), {})
+        except ValueError:
+            has_predictions = False
+        if not has_predictions:
+            raise _in_the_way(path)
     return columns
 
 
-def _is_earlier_result(path: Path, table: Table, columns: list[Any]) -> bool:
-    """Whether the file holds this table's rows, then our own columns, and nothing else."""
-    try:
-        header = list(next(iter(earlier := Table(path)), {}))
-        if not all(_same_words(row, other) for row, other in zip(table, earlier, strict=True)):
-            return False
-    except ValueError:
-        return False
-    own = {spelling for name in map(_as_key, columns) for spelling in (name, f"'{name}")}
-    added = [re.sub("^(new )*", "", name) for name in header if name not in own]
-    is_ours = added[:1] == ["prediction"] and all(
-        x.startswith("probability of ") for x in added[1:]
-    )
-    alone = path.suffix.lower() != ".xlsx" or formats.sheet_count(path) == 1
-    return is_ours and len(added) > 2 and alone
-
-
-def _same_words(row: dict[str, Any], written: dict[str, Any]) -> bool:
-    """Whether a row's texts are the written ones, whatever a format has done to their marks."""
-    return all(
-        words_of(text) == words_of(str(written.get(name, written.get(f"'{name}")) or ""))
-        for name, text in row.items()
-        if isinstance(text, str)
+def _in_the_way(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} exists, and differs from this table with these predictions. Move it away, "
+        "choose another name, or replace it with --overwrite (in Python, overwrite=True)."
     )
 
 

@@ -107,7 +107,7 @@ class Checkpoint:
     def __init__(
         self, folder: str | os.PathLike[str] | None, key: str, seconds: float, model: str = ""
     ) -> None:
-        self._model = model
+        self._model, self._marks = model, {"exact": "yes"}
         directory = default_folder() if folder is None else Path(folder).expanduser()
         if folder is not None:
             check_writable(directory, "checkpoints", "checkpoint_dir")
@@ -115,6 +115,17 @@ class Checkpoint:
         self.seconds = number_within("checkpoint_seconds", seconds, 0, math.inf)
         self.resumed_at = 0  # the steps that an earlier process had taken
         self._due = time.monotonic() + self.seconds
+
+    def take_over(self, key: str) -> bool:
+        """Go on from the checkpoint of `key`, if an earlier version wrote that under its defaults.
+
+        One that this version wrote says "exact": its settings are those that were asked for.
+        """
+        path = self.path.with_stem(key)
+        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+            if "exact" not in file.metadata():
+                self.path, self._marks = path, {}
+        return self.path == path
 
     def has_only_others(self) -> bool:
         """Whether its folder holds checkpoints, and none of this run."""
@@ -132,7 +143,7 @@ class Checkpoint:
         for i, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer.{i}.{name}": _on_cpu(x) for name, x in moments.items()}
         state = {"history": history, "best": [best.score, best.evaluations_without_gain]}
-        metadata = {"format": str(FORMAT), "state": json.dumps(state, default=str)}
+        metadata = {"format": str(FORMAT), "state": json.dumps(state, default=str), **self._marks}
         try:
             metadata["backbone"] = self._backbone_digest()
             metadata["content"] = _content_digest(metadata["state"], tensors, tensors.__getitem__)

@@ -20,10 +20,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise ValueError(f'Cannot use device={device!r} ({error}). Try "auto" or "cpu".') from error
 
 
-def resolve_precision(precision: str, device: torch.device) -> str:
-    """For "auto", bf16 where the hardware multiplies it natively. Emulating it is very slow."""
-    if precision != "auto":
-        return precision
+def fastest_precision(device: torch.device) -> str:
+    """bf16 where the hardware multiplies it natively, and else fp32."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:

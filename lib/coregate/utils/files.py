@@ -5,16 +5,16 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 MARKER = ".coregate"  # the file by which a folder from `coregate init` is known
 _PACKAGE = Path(__file__).resolve().parents[1]
+_ABANDONED_AFTER = 24 * 3600  # seconds
 
 
 def shipped() -> Path:
@@ -55,11 +55,20 @@ def public_name(model: str) -> str:
     return path.resolve().name if path.is_absolute() or path.is_dir() else model
 
 
+def map_models(config: dict[str, Any], change: Callable[[str], Any]) -> dict[str, Any]:
+    """`config`, however deeply nested, with `change` applied to the name of every model."""
+    changed = dict(config)
+    for name, value in config.items():
+        if isinstance(value, dict):
+            changed[name] = map_models(value, change)
+        elif str(name).endswith(("model", "encoder", "generator")):
+            changed[name] = change(str(value))
+    return changed
+
+
 def without_paths(config: dict[str, Any]) -> dict[str, Any]:
-    """`config`, however deeply nested, with every model under its `public_name`."""
-    inner = {name: without_paths(x) for name, x in config.items() if isinstance(x, dict)}
-    models = (name for name in config if name.endswith(("model", "encoder", "generator")))
-    return config | inner | {name: public_name(str(config[name])) for name in models}
+    """`config` with every model under its `public_name`."""
+    return map_models(config, public_name)
 
 
 @contextmanager
@@ -69,7 +78,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_leftovers(path.parent)
     # A folder of its own also catches the temporary files of the library that does the writing.
-    folder = tempfile.TemporaryDirectory(".coregate-tmp", f".{os.getpid()}.", path.parent)
+    folder = tempfile.TemporaryDirectory(".coregate-tmp", ".", path.parent)
     with needing_space(path), folder:
         temporary = Path(folder.name) / path.name
         yield temporary
@@ -80,11 +89,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Delete what `replacing` left in `folder` when its process was killed."""
+    """Delete what `replacing` left in `folder` when its process was killed.
+
+    Only its age can tell that, since the writer may be on another host or in another container.
+    """
     for leftover in folder.glob(".*.coregate-tmp"):
-        pid = leftover.name.split(".")[1]
-        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
-            shutil.rmtree(leftover, ignore_errors=True)
+        with suppress(OSError):  # its writer may finish at this moment
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
+                shutil.rmtree(leftover)
 
 
 @contextmanager
@@ -142,7 +154,8 @@ def hub_commit(name: str, revision: str | None = None) -> str | None:
     """The commit of a hub model that has been downloaded. A folder has none."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(name).is_dir():
-        return None
-    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    config = None
+    with suppress(ValueError):  # for a name that no repository could have
+        if not Path(name).is_dir():
+            config = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(config).parent.name if isinstance(config, str) else None

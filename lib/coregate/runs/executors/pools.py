@@ -3,7 +3,6 @@
 import getpass
 import os
 import subprocess
-import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -83,9 +82,7 @@ class SlurmPool:
         self.logs, self.size, self._work = logs, workers or SLURM_WORKERS, Requeued()
         self._ids: set[str] = set()  # of the jobs that are running, or waiting to
         self._submitted = False
-        self.executor = submitit.SlurmExecutor(
-            logs, max_num_timeout=_REQUEUES, python=sys.executable
-        )
+        self.executor = submitit.SlurmExecutor(logs, max_num_timeout=_REQUEUES)
         extra = {"requeue": True} | dict(settings.get("additional_parameters", {}))
         defaults = {"job_name": "coregate", "stderr_to_stdout": True}
         self.executor.update_parameters(**defaults | settings | {"additional_parameters": extra})

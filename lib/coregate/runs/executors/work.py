@@ -1,5 +1,6 @@
 """The jobs that a sweep has to do. Any number of processes may go through them at once."""
 
+import gc
 import os
 import shutil
 import traceback
@@ -135,6 +136,11 @@ class Work:
             write_record(self.path(name), record)
             shutil.rmtree(checkpoints, ignore_errors=True)
         except Exception as error:
+            link: BaseException | None = error
+            while link:  # a traceback's variables would keep the failed run's model in memory
+                traceback.clear_frames(link.__traceback__)
+                link = link.__context__
+            gc.collect()
             return error
         finally:
             with suppress(OSError):

@@ -8,7 +8,6 @@ import shutil
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -81,10 +80,7 @@ def _run_inline(work: Work, device: torch.device, progress: Progress) -> None:
     while work.left():
         for name, error in work.do_what_is_free(device, starting, progress.advance):
             print(f"{name} failed: {type(error).__name__}: {error}")
-            failures[name] = link = error
-            while link:  # a traceback's variables would keep the failed run's model in memory
-                traceback.clear_frames(link.__traceback__)
-                link = link.__context__  # type: ignore[assignment]
+            failures[name] = error
         if others := work.left():
             if not waiting:
                 print(f"Waiting for {len(others)} that another sweep has in hand.")
