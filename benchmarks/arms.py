@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 
+import datasets
 import numpy as np
 import peft
 import torch
@@ -12,10 +13,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from coregate import CoReTrainer, PromptClassifier, Settings
-from coregate.data.encoding import Encoder, TruncationWarning
+from coregate.classifier import families
+from coregate.classifier.encoding import Encoder, TruncationWarning
+from coregate.classifier.engine.loading import inspect_model
 from coregate.data.rows import Row
-from coregate.engine.loading import inspect_model
-from coregate.models import families
 from coregate.utils.progress import quiet_loading
 
 
@@ -147,22 +148,38 @@ class UsualIgate:
         return torch.cat(logits).softmax(1).cpu().numpy()
 
 
-class Lora:
-    """A step of LoRA as `Trainer` takes it or, with `core`, as `CoReTrainer` does."""
+class WithTrainer:
+    """A step as `Trainer`, `CoReTrainer` or TRL's `SFTTrainer` takes it, at their defaults.
 
-    def __init__(self, settings: Settings, device: torch.device, core: bool) -> None:
+    The adapter is LoRA or a soft prompt of 20 vectors. With `all_scored`, every token has a loss,
+    and else only the one-word answer.
+    """
+
+    def __init__(
+        self, settings: Settings, device: torch.device, name: str, lora: bool, all_scored: bool
+    ) -> None:
         config, tokenizer = inspect_model(settings.model)
-        self.encoder = Encoder(settings, tokenizer, config)
+        self.encoder, self.all_scored = Encoder(settings, tokenizer, config), all_scored
         tokenizer.pad_token = tokenizer.eos_token
+        soft = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=20)
+        adapter = peft.LoraConfig(task_type="CAUSAL_LM") if lora else soft
         with quiet_loading(), warnings.catch_warnings(action="ignore"):
             backbone = transformers.AutoModelForCausalLM.from_pretrained(settings.model)
-            model = peft.get_peft_model(backbone, peft.LoraConfig(task_type="CAUSAL_LM"))
+            model = peft.get_peft_model(backbone, adapter)
         backbone.loss_type = "ForCausalLM"
-        args = transformers.TrainingArguments(
-            tempfile.gettempdir(), use_cpu=device.type == "cpu", bf16=settings.precision == "bf16"
-        )
+        options = {"output_dir": tempfile.gettempdir(), "use_cpu": device.type == "cpu"}
+        options["bf16"] = settings.precision == "bf16"
         collator = transformers.DataCollatorForSeq2Seq(tokenizer)
-        self.trainer = (CoReTrainer if core else transformers.Trainer)(model, args, collator)
+        if name == "SFTTrainer":
+            import trl  # which only the tests and this arm need
+
+            # Its gradient checkpointing would trade time for memory, which the others do not.
+            args = trl.SFTConfig(**options, gradient_checkpointing=False)
+            unused = datasets.Dataset.from_list([{"input_ids": [0, 0]}])
+            self.trainer = trl.SFTTrainer(model, args, collator, unused, processing_class=tokenizer)
+        else:
+            kind = CoReTrainer if name == "CoReTrainer" else transformers.Trainer
+            self.trainer = kind(model, transformers.TrainingArguments(**options), collator)
         self.trainer.current_gradient_accumulation_steps = 1  # which `train` would set
         self.model = self.trainer.accelerator.prepare(model)
         self.optimizer = self.trainer.create_optimizer()
@@ -172,7 +189,8 @@ class Lora:
         for example in self.encoder.encode(rows, labelled=True):
             text = [token for token in example.ids if token >= 0]
             answer = self.encoder.answers[example.label]
-            features.append({"input_ids": text + answer, "labels": [-100] * len(text) + answer})
+            labels = text if self.all_scored else [-100] * len(text)
+            features.append({"input_ids": text + answer, "labels": labels + answer})
         batches = iter([self.trainer.data_collator(features)])
         (batch,), tokens = self.trainer.get_batch_samples(batches, 1, self.trainer.args.device)
         self.trainer.training_step(self.model, batch, tokens)

@@ -18,7 +18,7 @@ from datasets import Dataset
 
 from coregate import load_task
 from coregate.own_data import SimpleClassifier
-from coregate.simple import ENCODERS
+from coregate.own_data.simple import ENCODERS
 
 NOTEBOOK = Path(__file__).resolve().parents[1] / "notebooks" / "your_data.ipynb"
 TASKS, SIZES, TEST_ROWS = ("sst2", "ag_news", "qqp"), (64, 200), 500

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import timing
-from arms import Lora, Ours, Peft, UsualIgate, on_the_plain_path
+from arms import Ours, Peft, UsualIgate, WithTrainer, on_the_plain_path
 from coregate import Settings, Task, write_table
 from coregate.data.rows import Row
 from coregate.experiments import core_settings, igate_settings
@@ -31,8 +31,17 @@ ARMS = {
     "PEFT, usual": (partial(Peft, tuned=False), SOFT),
     "IGATE": (Ours, GATED),
     "IGATE, usual": (UsualIgate, GATED),
-    "CoReTrainer": (partial(Lora, core=True), SOFT),
-    "Trainer": (partial(Lora, core=False), SOFT),
+    **{
+        f"{name}, {adapter}, {scored}": (
+            partial(
+                WithTrainer, name=name, lora=adapter == "LoRA", all_scored=scored == "all text"
+            ),
+            SOFT,
+        )
+        for name in ("CoReTrainer", "Trainer", "SFTTrainer")
+        for adapter in ("LoRA", "soft prompt")
+        for scored in ("answers", "all text")
+    },
     **{name: (Ours, PAIRS | {"objective": name}) for name in ("core", "attuning", "filtering")},
     "six demonstrations": (partial(Ours, demonstrations=6), PAIRS),
     "zero-shot": (Ours, PAIRS),
@@ -47,6 +56,7 @@ def compare(
     batch_size: int,
     steps: int,
     predicted: int,
+    fp32_only: bool = False,
     **_: object,
 ) -> dict:
     """Time the arms on the same rows, and profile the first. A size of 0 leaves its phase out."""
@@ -54,7 +64,7 @@ def compare(
     *batches, extra = (rows.to_list()[i :: steps + 1] for i in range(steps + 1))
     unseen = task.validation.select(range(predicted)).to_list()
     timings, rates = [], {}
-    for precision in dict.fromkeys([fastest_precision(device), "fp32"]):
+    for precision in ["fp32"] if fp32_only else dict.fromkeys([fastest_precision(device), "fp32"]):
         rates[precision] = timing.product_rate(precision, device)
         for name in (name for name in arms if precision == "fp32" or "usual" not in name):
             arm, options = ARMS[name]

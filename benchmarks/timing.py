@@ -15,8 +15,8 @@ import psutil
 import torch
 
 from coregate.allocation import tune_allocator
+from coregate.classifier.engine import products
 from coregate.data.rows import Row
-from coregate.engine import products
 
 # A part of an operation's name, and the kind of work that it is. The first that fits counts.
 _KINDS = {

@@ -21,8 +21,9 @@ from transformers import (
     RobertaConfig,
 )
 
-from coregate import PromptClassifier, load_task, registry
-from coregate.engine import loading
+from coregate import PromptClassifier, load_task
+from coregate.classifier import registry
+from coregate.classifier.engine import loading
 from coregate.experiments import core, plan
 from coregate.runs import making
 from coregate.utils.files import find
@@ -37,7 +38,7 @@ settings.load_profile("seeded")
 def cache_folder(tmp_path_factory, monkeypatch):
     """Keeps the tests' checkpoints out of the user's cache."""
     folder = tmp_path_factory.getbasetemp() / "checkpoints"
-    monkeypatch.setattr("coregate.training.checkpoint.default_folder", lambda: folder)
+    monkeypatch.setattr("coregate.classifier.checkpoint.default_folder", lambda: folder)
     return folder
 
 

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
-from coregate.models.families import is_masked
+from coregate.models.prompts import is_masked
 
 # Wide initial weights make attention sharp, so that a wrong mask or position shows.
 _SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 610}

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import datasets
 import peft
 import pytest
 import torch
@@ -10,7 +11,7 @@ import transformers
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
-from coregate import CoReTrainer
+from coregate import CoReTrainer, SimilaritySampler
 from support import ROOT, relative_error
 
 CAUSAL = {"task_type": "CAUSAL_LM"}
@@ -158,15 +159,21 @@ def test_it_is_trainer_at_size_one_and_always_in_evaluation(tiny, tmp_path, adap
     assert (ours.predictions == stock.predictions).all()
 
 
-def test_two_processes_take_the_step_of_one(tiny, tmp_path):
+def test_two_processes_take_the_step_of_one_and_keep_a_sampler_s_pairs(tiny, tmp_path):
     program = f"""
 import sys, torch
 sys.path.insert(0, {str(ROOT / "tests")!r})
-from test_trainer import build, made_up_rows, one_step
+from test_trainer import build, made_up_rows, one_step, pairs_read
 for adapter in ("lora", "prompt"):
     step = one_step(build({str(tiny["llama"])!r}, adapter), made_up_rows(8), "out", 4)
     if torch.distributed.get_rank() == 1:
         torch.save(step, adapter)
+rows, rank = made_up_rows(16, lengths=(6, 7)), torch.distributed.get_rank()
+for done in (0, 3):
+    model = build({str(tiny["llama"])!r}, "full")
+    checkpoint = f"out/checkpoint-{{done}}" if done else None
+    steps, expected = pairs_read(model, rows, "out", 4, checkpoint)
+    assert steps == expected[rank::2][done:]
 """
     (tmp_path / "train.py").write_text(program)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
@@ -216,3 +223,61 @@ def test_what_it_cannot_do_is_refused_before_any_step(tiny, tmp_path):
         with pytest.raises(ValueError, match=message):
             trainer.train()
     assert torch.equal(trainable(causal), before)
+
+
+def pairs_read(model, rows, folder, batch, resume=None):
+    """The pairs of row numbers in each step's batch, over three epochs."""
+    sampler = SimilaritySampler(torch.randn(16, 4, generator=torch.Generator().manual_seed(0)), 8)
+    more = {"max_steps": -1, "num_train_epochs": 3, "save_strategy": "steps", "save_steps": 1}
+    trainer = trainer_for(
+        model, rows, folder, batch, more=more | {"learning_rate": 0.01}, sampler=sampler
+    )
+    number_of, steps = {tuple(row["input_ids"]): i for i, row in enumerate(rows)}, []
+
+    def note(_, __, inputs):
+        steps.append([number_of[tuple(ids)] for ids in inputs["input_ids"].tolist()])
+
+    model.register_forward_pre_hook(note, with_kwargs=True)
+    trainer.train(resume_from_checkpoint=resume)
+    epochs = []
+    for epoch in range(3):
+        sampler.set_epoch(epoch)
+        epochs += sampler
+    return steps, torch.tensor(epochs).view(-1, batch).tolist()
+
+
+def test_a_sampler_s_pairs_survive_shuffling_and_a_resume(tiny, tmp_path):
+    rows = made_up_rows(16, lengths=(6, 7))
+    steps, expected = pairs_read(build(tiny["gpt2"], "full"), rows, tmp_path, 4)
+    assert steps == expected
+    for done in (4, 6):  # at an epoch's end, and within one
+        checkpoint = str(tmp_path / f"checkpoint-{done}")
+        steps, _ = pairs_read(build(tiny["gpt2"], "full"), rows, tmp_path, 4, checkpoint)
+        assert steps == expected[done:]
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch", "size", "message"),
+    [(6, 4, 2, "as many rows"), (8, 3, 2, "even"), (8, 4, 3, "sequence_size of 2")],
+)
+def test_what_would_part_a_sampler_s_pairs_is_refused(tiny, tmp_path, rows, batch, size, message):
+    options = {"sequence_size": size, "sampler": SimilaritySampler(torch.eye(8))}
+    with pytest.raises(ValueError, match=message):
+        trainer_for(build(tiny["gpt2"], "full"), made_up_rows(rows), tmp_path, batch, **options)
+
+
+@pytest.mark.parametrize("adapter", ["full", "lora", "prompt"])
+@pytest.mark.parametrize("loss_type", [None, "nll"])
+def test_under_trl_a_step_is_that_of_rows_joined_by_hand(tiny, tmp_path, adapter, loss_type):
+    trl = pytest.importorskip("trl")
+
+    class CoReSFTTrainer(CoReTrainer, trl.SFTTrainer):
+        pass
+
+    rows, model = made_up_rows(4), build(tiny["llama"], adapter)
+    expected, before = by_hand(model, [rows[:2], rows[2:]]), trainable(model)
+    step = {"max_steps": 1, "optim": "sgd", "learning_rate": 1, "max_grad_norm": 0, "bf16": False}
+    step |= {"train_sampling_strategy": "sequential", "use_cpu": True, "save_strategy": "no"}
+    config = trl.SFTConfig(tmp_path, **step, **({"loss_type": loss_type} if loss_type else {}))
+    trainer = CoReSFTTrainer(model, config, train_dataset=datasets.Dataset.from_list(rows))
+    assert_same_step((trainer.train().training_loss, before - trainable(model)), expected)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from coregate import register, report
-from coregate.data.samplers import TrainingRows
+from coregate.classifier.samplers import TrainingRows
 from coregate.data.splits import SPLIT_SEEDS
 from coregate.experiments import core_run, igate_run
 from coregate.runs import Curve, Executor, Run, RunStore, SimpleRules, sweep

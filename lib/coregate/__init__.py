@@ -9,16 +9,19 @@ from typing import Any
 
 _MODULES = {
     "CoReTrainer": "trainer",
-    "PromptClassifier": "classifier",
-    "PromptEstimator": "estimator",
-    "Settings": "settings",
+    "InstanceGate": "models.gate",
+    "OsgrMeter": "models.osgr",
+    "SimilaritySampler": "models.sampling",
+    "PromptClassifier": "classifier.prompt_classifier",
+    "PromptEstimator": "own_data.estimator",
+    "Settings": "classifier.settings",
     "Split": "data.splits",
     "Table": "tables",
     "Task": "data.tasks",
     "few_shot": "data.splits",
     "load_task": "data.tasks",
     "read_table": "tables",
-    "register": "registry",
+    "register": "classifier.registry",
     "write_table": "tables.writing",
 }
 __all__ = list(_MODULES)

@@ -40,20 +40,24 @@ class CoReTrainer(Trainer):
     The log's `joined_rows` is the share of the rows so far that had a partner.
 
     The model is a causal one: plain, or from PEFT. Rows have `input_ids` and `labels`, where -100
-    marks what is not scored.
+    marks what is not scored. `sampler` is a torch `Sampler` that decides who the neighbours are.
     """
 
-    def __init__(self, *args: Any, sequence_size: int = 2, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, sequence_size: int = 2, sampler: Any = None, **kwargs: Any
+    ) -> None:
         whole = isinstance(sequence_size, Integral) and not isinstance(sequence_size, bool)
         if not whole or sequence_size < 1:
             raise ValueError(f"sequence_size must be 1 or more, not {sequence_size!r}.")
         super().__init__(*args, **kwargs)
-        self.sequence_size = int(sequence_size)
+        self.sequence_size, self.sampler = int(sequence_size), sampler
         _check_model(self.model)
         if self.sequence_size > 1:
             _check_joinable(self)
-        self._tally = _Tally(self.sequence_size)
-        self.add_callback(self._tally)
+        if sampler is not None:
+            _check_sampler(self)
+        self._epochs = _Epochs(self.sequence_size, sampler)
+        self.add_callback(self._epochs)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         """`Trainer.train`, unless there is nothing to train."""
@@ -62,6 +66,9 @@ class CoReTrainer(Trainer):
                 "The model has no weight to train. Load a saved adapter with is_trainable=True."
             )
         return super().train(*args, **kwargs)
+
+    def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
+        return super()._get_train_sampler(*args, **kwargs) if self.sampler is None else self.sampler
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
@@ -75,7 +82,7 @@ class CoReTrainer(Trainer):
                 "-100 for the tokens that are not scored."
             )
         if self.sequence_size == 1:
-            self._tally.count.update(scored=sum(bool((b["labels"] >= 0).any()) for b in batches))
+            self._epochs.count.update(scored=sum(bool((b["labels"] >= 0).any()) for b in batches))
             return batches, count
 
         scored = 0
@@ -83,9 +90,9 @@ class CoReTrainer(Trainer):
             is_token, labels = _tokens_and_labels(batch, _prompt_length(self.model))
             groups = _groups(is_token.sum(1).tolist(), self.sequence_size, _positions(self.model))
             joined = sum(len(group) for group in groups if len(group) > 1)
-            self._tally.count.update(rows=len(labels), joined=joined)
+            self._epochs.count.update(rows=len(labels), joined=joined)
             scored += int((labels != UNSCORED).sum())
-        self._tally.count.update(scored=scored)
+        self._epochs.count.update(scored=scored)
         if count is None:
             return batches, None
         total = torch.tensor(scored, device=device)
@@ -135,8 +142,8 @@ class CoReTrainer(Trainer):
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         """`Trainer`'s log, with the share of the rows that were joined."""
-        if self._tally.count["rows"] and logs.keys() & {"loss", "train_loss"}:
-            logs["joined_rows"] = self._tally.count["joined"] / self._tally.count["rows"]
+        if self._epochs.count["rows"] and logs.keys() & {"loss", "train_loss"}:
+            logs["joined_rows"] = self._epochs.count["joined"] / self._epochs.count["rows"]
         super().log(logs, *args, **kwargs)
 
     # PEFT saves only the output of P-tuning's encoder, and loads that as the encoder's input.
@@ -224,16 +231,20 @@ class _Joiner:
         return output
 
 
-class _Tally(TrainerCallback):
-    """Counts what training has seen, and stops a run whose first epoch could teach no CoRe."""
+class _Epochs(TrainerCallback):
+    """Tells the sampler each epoch, and stops a run whose first epoch could teach no CoRe."""
 
-    def __init__(self, sequence_size: int) -> None:
-        self.sequence_size, self.resumed = sequence_size, False
+    def __init__(self, sequence_size: int, sampler: Any) -> None:
+        self.sequence_size, self.sampler, self.resumed = sequence_size, sampler, False
         self.count: Counter[str] = Counter()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.count.clear()
         self.resumed = state.global_step > 0
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if hasattr(self.sampler, "set_epoch"):  # which Trainer's own call may not reach
+            self.sampler.set_epoch(int(state.epoch or 0))
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.resumed:  # what was left of its epoch may be a single row
@@ -249,7 +260,8 @@ class _Tally(TrainerCallback):
 
 def _tokens_and_labels(batch: Mapping[str, Tensor], prompt: int) -> tuple[Tensor, Tensor]:
     """Which positions are no padding, and their labels. Both begin with the soft prompt's."""
-    if others := sorted(batch.keys() - COLUMNS - {"length"}):
+    others = sorted(batch.keys() - COLUMNS - {"length"})
+    if others:
         raise ValueError(f"CoReTrainer joins {sorted(COLUMNS)}, and cannot join {others}.")
     labels, mask = batch["labels"], batch.get("attention_mask")
     if labels.shape != batch["input_ids"].shape or (mask is not None and mask.ndim != 2):
@@ -297,6 +309,9 @@ def _positions(model: Any) -> int:
     config = model.config.get_text_config()
     names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
     limit = min(getattr(config, name, None) or 10**9 for name in names)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # beyond that length, all tokens would rotate otherwise
+        limit = rope["original_max_position_embeddings"]
     # RoBERTa's family numbers its positions from just after the padding token's id.
     padding_id = getattr(getattr(_decoder(model), "embeddings", None), "padding_idx", None)
     return limit if padding_id is None else limit - padding_id - 1
@@ -326,6 +341,19 @@ def _check_batch_size(trainer: CoReTrainer) -> None:
         )
 
 
+def _check_sampler(trainer: CoReTrainer) -> None:
+    sampler, rows = trainer.sampler, trainer.train_dataset
+    if not hasattr(rows, "__len__") or len(sampler) != len(rows):
+        raise ValueError("The sampler must list as many rows as train_dataset has.")
+    sizes = getattr(sampler, "batch_size", 2), trainer.args.per_device_train_batch_size
+    parts_pairs = trainer.sequence_size > 2 or any(size % 2 for size in sizes)
+    if hasattr(sampler, "partner") and parts_pairs:
+        raise ValueError(
+            "A sampler's pairs stay together only at a sequence_size of 2, and if its batch_size "
+            "and per_device_train_batch_size are even."
+        )
+
+
 def _check_joinable(trainer: CoReTrainer) -> None:
     """Refuse by name whatever would differ from `Trainer` in more than rows reading each other."""
     model, args, method = trainer.model, trainer.args, _method(trainer.model)
@@ -340,6 +368,7 @@ def _check_joinable(trainer: CoReTrainer) -> None:
         "output_router_logits": getattr(model.config, "output_router_logits", False),
         "a model from torch.compile": hasattr(model, "_orig_mod"),
     }
-    if names := [name for name, applies in refused.items() if applies]:
+    names = [name for name, applies in refused.items() if applies]
+    if names:
         raise ValueError(f"CoReTrainer cannot join rows under {' or '.join(names)}. Do without it.")
     _check_batch_size(trainer)

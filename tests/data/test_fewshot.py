@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from coregate import PromptClassifier, Settings, Split, few_shot, load_task, report
+from coregate.classifier.encoding import Encoder
+from coregate.classifier.engine.loading import inspect_model
 from coregate.data.catalog import BENCHMARKS
-from coregate.data.encoding import Encoder
 from coregate.data.splits import SPLIT_SEEDS, with_variants
-from coregate.engine.loading import inspect_model
 from coregate.experiments import Cell, Experiment, igate_settings
 from coregate.experiments.igate import CLOZES, METHODS
 from coregate.runs import Record, Run, RunStore, sweep

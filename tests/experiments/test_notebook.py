@@ -54,7 +54,7 @@ def test_the_user_s_own_error_keeps_its_source_line(run_cell):
 @pytest.mark.parametrize(
     "loading",
     [
-        "import coregate; coregate.PromptClassifier('a/b', '{soft}{x}{answer}', dict(a='a', b='b'))",
+        "import coregate; coregate.PromptClassifier('a/b', '{soft}{x}{answer}', {0:'a', 1:'b'})",
         "import transformers; transformers.AutoTokenizer.from_pretrained('a/b')",
     ],
 )

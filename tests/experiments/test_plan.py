@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from coregate import load_task
+from coregate.classifier.encoding import Encoder
+from coregate.classifier.engine.loading import inspect_model
 from coregate.data.catalog import BENCHMARKS
-from coregate.data.encoding import Encoder
-from coregate.engine.loading import inspect_model
 from coregate.experiments import Cell, Experiment, core_settings, plan
 
 GPTJ = "EleutherAI/gpt-j-6b"

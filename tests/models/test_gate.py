@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from coregate.models.gate import Gate
+from coregate.models.gate import InstanceGate
 from reference_igate import GatedReference
 from support import ARCHITECTURES, gradients, relative_error, weights
 
@@ -13,7 +13,7 @@ each_kind = pytest.mark.parametrize("architecture", ["roberta", "gpt2"])
 
 def test_the_gate_has_the_size_of_table_7():
     with torch.device("meta"):
-        assert sum(p.numel() for p in Gate(1024).parameters()) == 18_878_464
+        assert sum(p.numel() for p in InstanceGate(1024).parameters()) == 18_878_464
 
 
 @each_kind

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coregate import PromptClassifier, own_data, simple
-from coregate.own_data import SimpleClassifier, Trial, Wordings
+from coregate import PromptClassifier, own_data
+from coregate.own_data import SimpleClassifier, Trial, Wordings, simple
 
 THINGS = ["film", "book", "meal", "hotel", "song", "game", "play", "trip"]
 

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from coregate import PromptClassifier, own_data
-from coregate.utils.checks import fold
+from coregate.utils.checks import normalized
 
 
 def table(**columns):
@@ -93,7 +93,7 @@ def test_no_text_is_in_two_parts(rows):
     except ValueError:
         assume(False)
     train, dev, test = (
-        [frozenset(map(fold, pair)) for pair in part[["p", "q"]].to_numpy()]
+        [frozenset(map(normalized, pair)) for pair in part[["p", "q"]].to_numpy()]
         for part in parts.values()
     )
     assert len(set(train) | set(dev) | set(test)) == len(set(train)) + len(dev) + len(test)

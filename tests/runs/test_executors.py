@@ -15,12 +15,11 @@ import pytest
 import torch
 
 from coregate import load_task
-from coregate.engine import loading
-from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep
-from coregate.runs.executors import workers
-from coregate.runs.executors.pools import LocalPool, SlurmPool
-from coregate.runs.executors.work import Work
+from coregate.classifier.engine import loading
+from coregate.runs import Executor, Measurement, Run, RunStore, SweepError, sweep, workers
+from coregate.runs.pools import LocalPool, SlurmPool
 from coregate.runs.record import read_record
+from coregate.runs.work import Work
 from coregate.utils.locks import try_lock
 
 FORK = multiprocessing.get_context("fork")
@@ -138,7 +137,7 @@ def test_without_locks_only_one_may_work(forked, tmp_path, monkeypatch):
 
 
 def test_workers_that_cannot_start_are_not_started_for_ever(forked, tmp_path, monkeypatch):
-    monkeypatch.setattr("coregate.runs.executors.workers.worker", lambda *_: None)
+    monkeypatch.setattr("coregate.runs.workers.worker", lambda *_: None)
     with pytest.raises(SweepError, match=r"(?s)keep ending with nothing done.*workers share"):
         forked([logged(tmp_path / "diary", "a")])
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from coregate import PromptClassifier, Settings, Split, few_shot
+from coregate.classifier.registry import lookup
+from coregate.classifier.settings import DEFAULT_EPOCHS, IGATE_RATE
 from coregate.experiments import igate_settings
-from coregate.registry import lookup
 from coregate.runs import Curve, Osgr, Run, RunStore
 from coregate.runs.jobs import RECIPE
-from coregate.settings import DEFAULT_EPOCHS, IGATE_RATE
 from coregate.utils.files import project_root
 from coregate.utils.metrics import classification_metrics
 

@@ -139,7 +139,8 @@ def test_a_record_holds_no_path_and_is_scored_again_only_on_its_own_backbone(own
 
 def test_a_hub_model_is_loaded_at_its_recorded_commit(monkeypatch):
     monkeypatch.setattr(
-        "coregate.classifier.inspect_model", lambda name, **hub: {}[hub["revision"]]
+        "coregate.classifier.prompt_classifier.inspect_model",
+        lambda name, **hub: {}[hub["revision"]],
     )
     record = read_record(RECORD)
     with pytest.raises(KeyError, match=record.provenance["model_revision"]):
@@ -148,7 +149,7 @@ def test_a_hub_model_is_loaded_at_its_recorded_commit(monkeypatch):
 
 def test_a_full_disk_names_the_path_and_loses_nothing(make, rows, tmp_path, monkeypatch):
     (model := make(steps=4, eval_every=3)).save(tmp_path / "model")
-    monkeypatch.setattr("coregate.saving.folder.save_file", full_disk)
+    monkeypatch.setattr("coregate.classifier.folder.save_file", full_disk)
     with pytest.raises(OSError, match=r"too full to write .*model\. Free some space"):
         model.save(tmp_path / "model")
     assert PromptClassifier.load(tmp_path / "model").predict(rows) == model.predict(rows)

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coregate import Settings, Table, cli, own_data, read_table, write_table
-from coregate.data.encoding import Encoder
-from coregate.engine.loading import inspect_model
+from coregate.classifier.encoding import Encoder
+from coregate.classifier.engine.loading import inspect_model
 from coregate.tables.writing import FORMATS
 
 words = st.text(st.sampled_from(list("abé猫 ,;|\"'\n0=")), max_size=8).map(lambda text: f"x{text}y")
@@ -99,7 +99,7 @@ def saved(make, tmp_path):
     return model
 
 
-@pytest.mark.filterwarnings("ignore::coregate.data.encoding.TruncationWarning")
+@pytest.mark.filterwarnings("ignore::coregate.classifier.encoding.TruncationWarning")
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_the_command_labels_a_table_of_several_chunks(saved, tmp_path, capsys, suffix):
     rows = [{"Text": f"{i} it", "prediction": f"0{i}"} for i in range(300)]

@@ -16,7 +16,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from coregate import Table, own_data, read_table
-from coregate.data.encoding import TruncationWarning
+from coregate.classifier.encoding import TruncationWarning
 from coregate.tables import grid
 
 ROWS = [
@@ -304,7 +304,10 @@ BAD = {
     "footer.csv": ("text,label\na,0\nb,0\nTotal: 2\n", "line 4 has 1 cells"),
     "commas.csv": ("text,kind\na, b,0\nc, d,0\ne, f,1\n", "line 2 has 3 cells"),
     "open-quote.csv": ('text,label\n"a,0\nb,0\n', "at line 2"),
-    "mixed.csv": (("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"), "line 40001 is not utf-8"),
+    "mixed.csv": (
+        ("é,0\n" * 40_000).encode() + "é,1\n".encode("cp1252"),
+        "line 40001 is not utf-8",
+    ),
     "cut.csv.gz": (gzip.compress(delimited().encode())[:-12], "ended before"),
     "workbook.csv": (workbook(), "line 1 is not utf-8"),
     "text.xlsx": (delimited(), "not a zip file"),

@@ -1,1 +1,1 @@
-"""From benchmarks and tables to token ids, in the order that training sees them."""
+"""Benchmarks, their splits and a user's rows."""

@@ -102,8 +102,6 @@ def task_title(name: str) -> str:
     return BENCHMARKS[base_name(name)].title if base_name(name) in BENCHMARKS else name
 
 
-Rows = Iterator[dict[str, Any]]
-
 # By task: our columns, and what GLUE's header calls them.
 _GLUE_COLUMNS = {
     "rte": {"premise": "sentence1", "hypothesis": "sentence2", "label": "label"},
@@ -140,7 +138,7 @@ def _open_text(path: Path) -> io.TextIOWrapper:
     return io.TextIOWrapper(formats.open_bytes(path), "utf-8-sig", newline="")
 
 
-def _superglue(task: str, path: Path) -> Rows:
+def _superglue(task: str, path: Path) -> Iterator[dict[str, Any]]:
     for row in read_table(path):
         if task == "multirc" and "passage" in row:
             yield from _multirc(row)
@@ -150,7 +148,7 @@ def _superglue(task: str, path: Path) -> Rows:
             yield row | spans
 
 
-def _multirc(row: dict[str, Any]) -> Rows:
+def _multirc(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for question in row["passage"]["questions"]:
         for answer in question["answers"]:
             yield {
@@ -166,11 +164,12 @@ def _multirc(row: dict[str, Any]) -> Rows:
             }
 
 
-def _glue(task: str, path: Path) -> Rows:
+def _glue(task: str, path: Path) -> Iterator[dict[str, Any]]:
     with _open_text(path) as file:
         lines = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
         header = next(lines, [])
-        if missing := [name for name in _GLUE_COLUMNS[task].values() if name not in header]:
+        missing = [name for name in _GLUE_COLUMNS[task].values() if name not in header]
+        if missing:
             raise ValueError(f"its header lacks GLUE's columns {missing}")
         indices = {column: header.index(name) for column, name in _GLUE_COLUMNS[task].items()}
         if task == "snli":
@@ -182,7 +181,7 @@ def _glue(task: str, path: Path) -> Rows:
             yield row if task == "snli" else row | {"idx": number}
 
 
-def _ag_news(path: Path) -> Rows:
+def _ag_news(path: Path) -> Iterator[dict[str, Any]]:
     with _open_text(path) as file:
         for label, title, description in filter(None, csv.reader(file)):
             yield {"text": f"{title} {description}", "label": int(label) - 1}

@@ -68,7 +68,8 @@ def holds_labels(rows: Any) -> bool:
 def checked_weights(weights: ArrayLike, rows: int) -> list[float]:
     """One finite weight of at least zero for each row."""
     given = np.asarray(weights, float)
-    if given.shape != (rows,) or not (np.isfinite(given).all() and given.min() >= 0 < given.max()):
+    usable = np.isfinite(given).all() and (given >= 0).all() and given.any()
+    if given.shape != (rows,) or not usable:
         raise ValueError(f"weights must be {rows} finite numbers, none negative and not all zero.")
     return given.tolist()
 

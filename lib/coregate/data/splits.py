@@ -16,7 +16,7 @@ import numpy as np
 
 from coregate.data.catalog import BENCHMARKS, read_original
 from coregate.data.rows import Row
-from coregate.data.tasks import Dataset, Task, as_dataset, data_folder, load_task
+from coregate.data.tasks import Dataset, Task, as_dataset, data_folder, label_array, load_task
 from coregate.utils.checks import make_whole
 
 
@@ -44,7 +44,7 @@ class Draw:
                 f"train_rows={self.train_rows} cannot be shared equally among the "
                 f"{len(task.labels)} classes of {task.name}. Give a multiple of {len(task.labels)}."
             )
-        labels = task.train.with_format("numpy")["label"][:]
+        labels = label_array(task.train)
         # The second number keeps this stream apart from the one that orders the batches.
         order = np.random.default_rng([self.seed, 1]).permutation(len(labels))
         chosen, dev, with_dev = [], [], each + self.dev_rows // len(task.labels)
@@ -169,9 +169,10 @@ def _listed(task: Task, split: Split) -> dict[str, list[dict[str, Any]]]:
 
 
 def _draw(task: Task, split: Split) -> dict[str, list[dict[str, Any]]]:
-    labels = task.train.with_format("numpy")["label"][:]
+    labels = label_array(task.train)
     for label, name in enumerate(task.labels):
-        if (count := (labels == label).sum()) < 2 * split.shots:
+        count = (labels == label).sum()
+        if count < 2 * split.shots:
             raise ValueError(
                 f"The class {name!r} of {task.name} has {count} training rows, and {split.shots} "
                 f"shots need {2 * split.shots}: as many again for dev. Lower shots, or add rows."
@@ -190,7 +191,8 @@ def _read(name: str, split: Split, root: Path | None) -> dict[str, list[dict[str
         return None
     benchmark, stem = BENCHMARKS[name], f"{split.shots}-{split.seed}"
     folders = [root / "lmbff" / name / stem, root / "k-shot" / benchmark.title / stem]
-    if (folder := next(filter(Path.is_dir, folders), None)) is None:
+    folder = next(filter(Path.is_dir, folders), None)
+    if folder is None:
         return None
     parts = {}
     for part in ("train", "dev"):

@@ -126,6 +126,11 @@ def as_dataset(rows: list[dict[str, Any]]) -> Dataset:
     return datasets.Dataset.from_list(rows)
 
 
+def label_array(rows: Dataset) -> np.ndarray:
+    """Each row's class index. Through Arrow, that takes no step in Python for each row."""
+    return rows.with_format("arrow")[:]["label"].to_numpy()
+
+
 def task_name(task: str | Task) -> str:
     """The name of a task, however it is given."""
     return task.name if isinstance(task, Task) else task
@@ -135,7 +140,8 @@ def built_in_name(task: str | Task) -> str:
     """The built-in task that this is, by name or as loaded. A task of the user's own gives ""."""
     if not isinstance(task, Task):
         return one_of("task", base_name(task) if isinstance(task, str) else task, BENCHMARKS)
-    known = BENCHMARKS.get(name := base_name(task.name))
+    name = base_name(task.name)
+    known = BENCHMARKS.get(name)
     return (
         name if known and (known.fields, list(known.labels)) == (task.fields, task.labels) else ""
     )
@@ -155,7 +161,8 @@ def load_task(name: str, data_dir: str | os.PathLike[str] | None = None) -> Task
     cannot be found. "boolq@1933" and "ag_news@10429", the partial copies that we have records on,
     are also cut from complete ones.
     """
-    benchmark = BENCHMARKS[base := built_in_name(name)]
+    base = built_in_name(name)
+    benchmark = BENCHMARKS[base]
     if not benchmark.hub:
         return _load_sample(base)
     folder = data_folder(data_dir)
@@ -198,7 +205,8 @@ def _from_folder(name: str, root: Path) -> dict[str, Dataset]:
             for suffix in (".jsonl.gz", ".jsonl", ".tsv", ".csv")
             for stem in (file, *_FILE_NAMES.get(file, ()))
         )
-        if path := next(filter(Path.is_file, candidates), None):
+        path = next(filter(Path.is_file, candidates), None)
+        if path:
             splits[split] = as_dataset(read_original(name, path, BENCHMARKS[name].labels))
     if not splits:
         splits = _from_repository(benchmark, root)
@@ -242,14 +250,16 @@ def _from_hub(name: str) -> dict[str, Dataset]:
 def _labelled(name: str, split: str, rows: Dataset) -> Dataset:
     """The rows that have a class: -1 marks those on which SNLI's annotators did not agree."""
     needed = [*BENCHMARKS[name].fields, *(["label"] if BENCHMARKS[name].labels else [])]
-    if missing := [column for column in needed if column not in rows.column_names]:
+    missing = [column for column in needed if column not in rows.column_names]
+    if missing:
         raise ValueError(f"{name}'s {split} rows lack the columns {missing}. {_remedy(name)}")
     if "label" not in needed:
         return rows
-    if whole := BENCHMARKS[name].part_of:
+    whole = BENCHMARKS[name].part_of
+    if whole:
         ids = {BENCHMARKS[whole].labels.index(x): i for i, x in enumerate(BENCHMARKS[name].labels)}
         rows = as_dataset([row | {"label": ids.get(row["label"], -1)} for row in rows.to_list()])
-    has_class = rows.with_format("numpy")["label"][:] >= 0
+    has_class = label_array(rows) >= 0
     return rows if has_class.all() else rows.select(np.flatnonzero(has_class))
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from coregate import registry
+from coregate.classifier import registry
+from coregate.classifier.settings import Settings, layered
+from coregate.classifier.template import core_template
+from coregate.classifier.tokens import suited_to
 from coregate.data.catalog import BENCHMARKS
 from coregate.data.tasks import Task, built_in_name
-from coregate.data.tokens import suited_to
-from coregate.models.template import placeholder_for
 from coregate.report.tables import PROMPT_NAMES, published
 from coregate.runs import Draw, Run
-from coregate.settings import Settings
 from coregate.utils.checks import one_of
 
 # The CoRe paper's models, with the names that they have in its printed tables.
@@ -100,17 +100,14 @@ def core_settings(
     words = about.words if name else about.labels
     if not words:
         raise ValueError(f"{name or about.name} has no classes. For generation, use CoReTrainer.")
-    texts = [placeholder_for(field) for field in about.fields]
-    template = "".join(f"{{soft}} {text}" for text in texts) + "{soft}{answer}"
-    template = _ASKED if name == "snli-binary" else template
+    template = _ASKED if name == "snli-binary" else core_template(about.fields)
     if fills == "prefix":
         template = template.replace("{soft}", "").lstrip()
 
     values: dict[str, Any] = {"template": template, "label_words": dict(enumerate(words))}
-    values |= {"max_length": 512} if name == "multirc" else {}
+    if name == "multirc":
+        values["max_length"] = 512
     values |= _schedule(profile, model, name, prompt, sequence_size)
-    if overrides.keys() & {"epochs", "steps"}:
-        values |= {"epochs": None, "steps": None}
     if profile == "paper" and overrides.get("sampling", "standard") != "standard":
         values["similarity_model"] = "sentence-transformers/stsb-roberta-large"
     if not name or str(model) not in _PLAIN_TOKENIZERS or "label_words" in overrides:
@@ -118,13 +115,14 @@ def core_settings(
         asked = Settings(model, given["template"], given["label_words"])
         with suppress(ValueError):  # its records can be read even if the model is out of reach
             values |= suited_to(_tokenizer(asked.model), asked.template, asked.label_words)
-    return Settings(model, prompt=prompt, sequence_size=sequence_size, **values | overrides)
+    return Settings(model, prompt=prompt, sequence_size=sequence_size, **layered(values, overrides))
 
 
 def core_run(profile: str, model: str, task: str | Task, prompt: str, **changes: Any) -> Run:
     """One run at `core_settings`. On a task in DRAWN, its seed also draws its training rows."""
     settings, draw = core_settings(profile, model, task, prompt, **changes), None
-    if drawn := DRAWN.get(built_in_name(task)):
+    drawn = DRAWN.get(built_in_name(task))
+    if drawn:
         task = AG_NEWS if task == "ag_news" and profile != "paper" else task
         draw = Draw(settings.seed, drawn.train_rows, drawn.test_rows if profile == "cpu" else None)
         if profile == "quick":
@@ -148,7 +146,7 @@ def paper_model(model: str) -> str:
 
 @cache
 def _tokenizer(model: str) -> Any:
-    from coregate.engine.loading import inspect_model  # it loads torch
+    from coregate.classifier.engine.loading import inspect_model  # it loads torch
 
     return inspect_model(model)[1]
 
@@ -163,7 +161,8 @@ def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> di
     """A user's prompt is in none of the tables of rates, and so takes its own default."""
     if profile == "quick":
         return {"steps": 3, "batch_size": 8, "learning_rate": _paper_rate("", prompt, 1)}
-    if profile == "cpu" and (drawn := DRAWN.get(task)):
+    drawn = DRAWN.get(task)
+    if profile == "cpu" and drawn:
         sizes = {name: getattr(drawn, name) for name in ("epochs", "batch_size", "max_length")}
         rate = drawn.rate if prompt == "p-tuning" else _DRAWN_RATES.get(prompt)
         return sizes | {"learning_rate": rate, "precision": "fp32"}
@@ -171,5 +170,5 @@ def _schedule(profile: str, model: str, task: str, prompt: str, size: int) -> di
         length = {"epochs": 3} if task == "cb" else {"steps": 200}  # only CB's was piloted
         return length | {"batch_size": 8, "learning_rate": _CPU_RATES.get(prompt)}
     rate = _paper_rate(model, prompt, size)
-    epochs = _PAPER_EPOCHS.get(task, 30 * (task in DRAWN))
+    epochs = 30 if drawn else _PAPER_EPOCHS.get(task)
     return ({"epochs": epochs} if epochs else {"steps": _PAPER_STEPS}) | {"learning_rate": rate}

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from coregate import report
 from coregate.allocation import tune_allocator
+from coregate.classifier.settings import layered
 from coregate.data.catalog import base_name
 from coregate.data.tasks import Task, built_in_name, task_name
 from coregate.experiments import core, igate, notebook, plan
@@ -32,9 +33,11 @@ from coregate.runs.rules import with_rules
 from coregate.utils.checks import one_of
 from coregate.utils.files import check_writable, project_root, replacing, shipped
 
-# Every notebook takes these. The first three change its result, and the others how it is reached.
+# Every notebook takes these. The first ones change its grid, and the others how that is reached.
+GRID_PARAMETERS = ("seeds", "model", "overrides")
 COMMON = (
-    *("seeds", "model", "overrides", "profile", "data_dir", "runs_dir", "figures_dir", "retrain"),
+    *GRID_PARAMETERS,
+    *("profile", "data_dir", "runs_dir", "figures_dir", "retrain"),
     *("device", "executor", "workers", "slurm", "dry_run"),
 )
 OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "precision")
@@ -92,7 +95,7 @@ class Experiment:
         ours = None if runs_dir else shipped() / "figures" / "runs"
         self.store = RunStore(runs_dir or project_root() / "figures" / "runs", ours)
         # Only the notebook's own grid tests the study's claims.
-        self.is_default = not (self.retrain or any(map(given.get, (*COMMON[:3], *own))))
+        self.is_default = not (self.retrain or any(map(given.get, (*GRID_PARAMETERS, *own))))
         self._answer: list[str] = []
         self._arms: dict[str, None] = {}  # the names of all that have been swept
 
@@ -120,7 +123,8 @@ class Experiment:
         """
         cells = [self._completed(cell) for cell in by_profile[self.profile]]
         by_task = [cells]
-        if tasks := self.values("tasks", ()):
+        tasks = self.values("tasks", ())
+        if tasks:
             model = cells[0].model if len({cell.model for cell in cells}) == 1 else None
             like_first = Cell("", cells[0].prompt, splits=cells[0].splits, model=model)
             by_task = [
@@ -133,7 +137,8 @@ class Experiment:
             group = _narrowed(group, "prompt", self.values("prompts", prompts))
             group = _narrowed(group, "model", self.models or [])
             group = _narrowed_within(group, "splits", self.values("splits", (), int))
-            if isinstance(count := self.seeds, int):
+            count = self.seeds
+            if isinstance(count, int):
                 group = [replace(c, seeds=range(c.seeds[0], c.seeds[0] + count)) for c in group]
             else:
                 group = _narrowed_within(group, "seeds", count or [])
@@ -152,10 +157,7 @@ class Experiment:
 
     def runs(self, cell: Cell, **arm: Any) -> list[Run]:
         """One arm's runs in a cell: one for each seed, or for each split and repeat."""
-        settings: dict[str, Any] = {}
-        for layer in (cell.settings, self.overrides, arm):  # a length replaces one in either unit
-            has_length = layer.keys() & {"epochs", "steps"}
-            settings |= ({"epochs": None, "steps": None} if has_length else {}) | dict(layer)
+        settings = layered(cell.settings, self.overrides, arm)
         cell = self._completed(cell)
         model, method = str(cell.model), settings.pop("method", cell.prompt)
         if cell.splits:
@@ -270,7 +272,8 @@ class Experiment:
     def present(self, comparison: report.Comparison, title: str) -> Figure:
         """State all of a comparison's verdicts, then draw and save its figure, and return that."""
         self.answer(*report.findings(comparison))
-        self.save(figure := report.comparison_plot(comparison, title), comparison)
+        figure = report.comparison_plot(comparison, title)
+        self.save(figure, comparison)
         return figure
 
     def conclusion(self) -> Markdown:
@@ -318,7 +321,8 @@ class Experiment:
         """They take seconds, so missing ones are made here, whatever the executor."""
         jobs = [SimpleRules.beside(run) for run in grid]
         store = RunStore(self.store.folder, shipped() / "figures" / "runs")
-        if missing := [job for job in jobs if not store.has(job)]:
+        missing = [job for job in jobs if not store.has(job)]
+        if missing:
             try:
                 print("Simple rules, for comparison:", end=" ")
                 sweep(missing, store, data_dir=self.data_dir, device="cpu", progress=False)

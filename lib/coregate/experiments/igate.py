@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from coregate.classifier.settings import IGATE_RATE, MASKED_DEFAULTS, Settings, layered
+from coregate.classifier.template import placeholder_for
 from coregate.data.catalog import BENCHMARKS
 from coregate.data.splits import Split
 from coregate.data.tasks import Task, built_in_name
 from coregate.experiments.core import PROFILES
-from coregate.models.template import placeholder_for
 from coregate.runs import Run
-from coregate.settings import IGATE_RATE, MASKED_DEFAULTS, Settings
 from coregate.utils.checks import one_of, whole_number
 
 PAPER_MODEL = "FacebookAI/roberta-large"
@@ -120,9 +120,7 @@ def igate_settings(
         values |= {"prompt": "dart" if method == "dart" else "none", "dev_metric": wording.metric}
     values |= {"template": template, "label_words": dict(enumerate(words))}
     values |= _schedule(profile, name, method)
-    if overrides.keys() & {"epochs", "steps"}:
-        values |= {"epochs": None, "steps": None}
-    values |= overrides
+    values = layered(values, overrides)
     if method == "p-tuning" and values.get("learning_rate") == IGATE_RATE:
         del values["learning_rate"]  # the default by its name, so that grids share that run
     values["template"] = with_fields(values["template"], task)

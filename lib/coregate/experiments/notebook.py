@@ -55,7 +55,8 @@ class ShortErrors:
 
     def __init__(self) -> None:
         self.has_result = False  # whether the notebook has shown and saved its result
-        if shell := get_ipython():
+        shell = get_ipython()
+        if shell:
             handled = (*_REFUSALS, KeyboardInterrupt, _Finished)
             shell.set_custom_exc(handled, lambda *details, **_: self._show(*details))
 

@@ -80,10 +80,12 @@ def as_text(name: str, value: Any) -> str | None:
 
 def as_folder(name: str, value: Any) -> Path | None:
     """A folder, which need not exist yet. None stays None."""
-    if (text := as_text(name, value)) is None:
+    text = as_text(name, value)
+    if text is None:
         return None
     path = Path(text).expanduser()
-    if file := next(filter(Path.is_file, (path, *path.parents)), None):
+    file = next(filter(Path.is_file, (path, *path.parents)), None)
+    if file:
         raise ValueError(f"{name} must be a folder, but {str(file)!r} is a file.")
     # Someone who works elsewhere and writes to "figures" does not mean the project's.
     elsewhere = name == "figures_dir" and not Path.cwd().is_relative_to(project_root())

@@ -96,7 +96,8 @@ def operations(run: Run) -> float:
     length = min(about.tokens, settings.max_length)
     if run.holdout:
         rows, test_rows = max(1, rows - run.holdout), run.holdout
-    if choice := run.draw or run.split:
+    choice = run.draw or run.split
+    if choice:
         rows = run.draw.train_rows if run.draw else run.split.shots * classes  # type: ignore[union-attr]
         test_rows = min(test_rows, choice.test_rows or test_rows)
     steps, per_epoch = settings.steps_for(rows) * settings.trains, settings.steps_per_epoch(rows)
@@ -144,7 +145,7 @@ def _describe(job: Job, due: bool, device: Any) -> dict[str, Any]:
 def _shape(model: str) -> Shape:
     if model in _SHAPES:
         return _SHAPES[model]
-    from coregate.engine.loading import inspect_model
+    from coregate.classifier.engine.loading import inspect_model
 
     config = inspect_model(model)[0].get_text_config()
     return Shape(config.num_hidden_layers, config.hidden_size, config.vocab_size)
@@ -156,7 +157,7 @@ def _measured_rate(width: int, precision: str, device: Any) -> float:
     import torch
     from transformers import AutoModelForCausalLM, GPT2Config
 
-    from coregate.engine import attention, heads, loading, network
+    from coregate.classifier.engine import attention, heads, loading, network
     from coregate.models.prompts import Softprompt
     from coregate.models.sequence import Example
 

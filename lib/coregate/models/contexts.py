@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 
 import torch
 
-from coregate.registry import built_in
-
 
 @dataclass(frozen=True)
 class Turn:
@@ -45,19 +43,16 @@ class Placement:
 Context = Callable[[Turn], Placement]
 
 
-@built_in("context", "full")
 def full(turn: Turn) -> Placement:
     """CoRe: an example reads all those before it, with their true answers."""
     return Placement()
 
 
-@built_in("context", "random-labels")
 def random_labels(turn: Turn) -> Placement:
     """It reads their texts, each followed by an answer that is drawn anew at every step."""
     return Placement(shows=int(torch.randint(turn.classes, ())))
 
 
-@built_in("context", "first-token")
 def first_token(turn: Turn) -> Placement:
     """It stands at CoRe's later positions, but reads nothing except the sequence's first token.
 
@@ -67,13 +62,11 @@ def first_token(turn: Turn) -> Placement:
     return Placement(sees=slice(1))
 
 
-@built_in("context", "none")
 def isolated(turn: Turn) -> Placement:
     """The same without the first token. That alone disturbs GPT-2, so this is no clean control."""
     return Placement(sees=slice(0))
 
 
-@built_in("context", "restarted")
 def restarted(turn: Turn) -> Placement:
     """It reads what it reads in CoRe, but its positions start at 0, as they will in prediction."""
     return Placement(start=0)

@@ -11,13 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from coregate.registry import built_in
-
 # From logits (N, classes) and targets (N,) to one loss for each target, (N,).
 Criterion = Callable[[Tensor, Tensor], Tensor]
 
 
-@built_in("loss", "cross-entropy")
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Minus the log-probability of each target, which both papers minimize."""
     return F.cross_entropy(logits, targets, reduction="none")

@@ -6,10 +6,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_sequence
-
-from coregate.models.families import embedding_width, is_masked
-from coregate.registry import built_in, lookup
-from coregate.utils.devices import seeded
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 VOCABULARY_SAMPLE = 5000
 PREFIX_HIDDEN = 512
@@ -32,7 +29,6 @@ class Prompt(nn.Module):
         return cls(slots, embedding_width(backbone))
 
 
-@built_in("prompt", "softprompt")
 class Softprompt(Prompt):
     """Lester et al. (2021): free vectors, which start as the embeddings of sampled common words."""
 
@@ -54,7 +50,6 @@ class Softprompt(Prompt):
         return self.vectors  # (P, D)
 
 
-@built_in("prompt", "p-tuning")
 class PTuning(Prompt):
     """Liu et al. (2021): a table of vectors, encoded by a two-layer BiLSTM and an MLP."""
 
@@ -82,7 +77,6 @@ class PTuning(Prompt):
         return self.mlp(torch.cat([encoded[:1], encoded[2:]]))  # (P, D)
 
 
-@built_in("prompt", "prefix")
 class Prefix(Prompt):
     """Li and Liang (2021): a key and a value for every layer, from a table and an MLP.
 
@@ -110,7 +104,6 @@ class Prefix(Prompt):
         return self.mlp(self.table).unflatten(1, self.shape)  # (P, layers, 2, heads, head width)
 
 
-@built_in("prompt", "dart")
 class CopiedWords(Prompt):
     """DART (Zhang et al., 2021): a trainable copy of each template token, then of each label word.
 
@@ -131,7 +124,6 @@ class CopiedWords(Prompt):
         return self.vectors  # (P, D)
 
 
-@built_in("prompt", "none")
 class NoPrompt(Prompt):
     """A template of text alone, as in LM-BFF."""
 
@@ -149,21 +141,12 @@ class NoPrompt(Prompt):
         return self.vectors  # (0, D)
 
 
-def build_prompt(
-    method: str, slots: int, copied: Sequence[int], backbone: Any, seed: int
-) -> nn.Module:
-    """A new fp32 prompt, the same on every device. `copied` lists the tokens that DART copies."""
-    entry, width = lookup("prompt", method), embedding_width(backbone)
-    with seeded(seed):
-        if isinstance(entry, type) and issubclass(entry, Prompt):
-            prompt = entry.build(slots, backbone, copied)
-        else:
-            prompt = entry(slots, width)
-    prompt.to(backbone.device).eval()
-    fills_slots = getattr(entry, "fills", "slots") == "slots"
-    if fills_slots and (shape := tuple(prompt().shape)) != (slots, width):
-        raise ValueError(
-            f"The prompt {method!r} must return one vector for each soft slot, {(slots, width)}, "
-            f"not {shape}."
-        )
-    return prompt
+def is_masked(config: Any) -> bool:
+    """Whether the model fills a mask, as against continuing a text."""
+    set_up_as_decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
+    return config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not set_up_as_decoder
+
+
+def embedding_width(backbone: Any) -> int:
+    """D, the width of a word's embedding. In ALBERT, for one, the blocks are wider."""
+    return backbone.get_input_embeddings().weight.shape[1]

@@ -1,8 +1,7 @@
 """What a language model reads: an example, and the sequences that are made of examples.
 
-`core_sequence` is CoRe's method. It lists tokens, and `coregate.engine` runs them.
-Records do not notice a change here. To try a variant, register a context (see `contexts.py`), or
-give the notebook a new `runs_dir`.
+`core_sequence` is CoRe's method. It lists tokens, and the classifier's engine runs them.
+Records do not notice a change here, so try a variant as a context: see `contexts.py`.
 """
 
 from collections.abc import Sequence

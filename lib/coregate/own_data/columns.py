@@ -10,7 +10,7 @@ import pandas as pd
 
 from coregate.data.rows import Row, Rows, as_rows, single
 from coregate.tables.writing import MOST_LABELS
-from coregate.utils.checks import UNSPACED, alike, fold, tidy
+from coregate.utils.checks import UNSPACED, alike, normalized, tidy
 
 _LABEL_NAMES = {"label", "labels", "class", "category", "target", "y", "gold_label"}
 _PARTS = {"train", "training", "dev", "val", "valid", "validation", "eval", "test", "testing"}
@@ -32,20 +32,21 @@ class Labelled:
         """The labels: numbers by their value, then words in alphabetical order."""
 
         def order(label: str) -> tuple[float, str]:
-            return float(label) if _NUMBER.fullmatch(label) else float("inf"), fold(label)
+            return float(label) if _NUMBER.fullmatch(label) else float("inf"), normalized(label)
 
         return sorted(set(self.rows[self.label_column]), key=order)
 
     @property
     def negative_label(self) -> str | None:
         """Of two labels, the one whose name says no, such as "0" or "not_duplicate"."""
-        negatives = [label for label in self.labels if _NEGATIVE.match(fold(label))]
+        negatives = [label for label in self.labels if _NEGATIVE.match(normalized(label))]
         return negatives[0] if len(self.labels) == 2 and len(negatives) == 1 else None
 
     @property
     def positive_label(self) -> str | None:
         """Of two labels, the one whose F1 is reported: not the negative one, or else the rarer."""
-        if len(labels := self.labels) != 2:
+        labels = self.labels
+        if len(labels) != 2:
             return None
         other = self.negative_label or self.rows[self.label_column].mode()[0]
         return next(label for label in labels if label != other)
@@ -63,14 +64,16 @@ def labelled(
         raise ValueError("The table has no rows.")
     cells = _cells(listed)
     for name, feature in (getattr(rows, "features", None) or {}).items():
-        if classes := getattr(feature, "names", None):  # a Dataset's ClassLabel, where -1 is none
+        classes = getattr(feature, "names", None)
+        if classes:  # a Dataset's ClassLabel, where -1 is none
             cells[name] = [None if x is None or x < 0 else classes[x] for x in cells[name]]
     table = pd.DataFrame({name: list(map(_text, values)) for name, values in cells.items()})
 
     try:
         texts, label = _columns(table, text_columns, label_column)
     except ValueError as error:
-        if nested := [name for name in cells if isinstance(cells[name][0], Mapping)]:
+        nested = [name for name in cells if isinstance(cells[name][0], Mapping)]
+        if nested:
             raise ValueError(
                 f"The values in {nested} are nested, as a labelling tool exports them. Export the "
                 f"table as CSV, with a column for each text and one for the label. {error}"
@@ -84,7 +87,8 @@ def labelled(
     if not whole.all():
         notes.append(f"Left out for lack of a text or a label: {sum(~whole)} of {len(whole)} rows.")
     table = table.loc[whole, [*texts, label]]
-    if not 2 <= (count := table[label].nunique()) <= MOST_LABELS:
+    count = table[label].nunique()
+    if not 2 <= count <= MOST_LABELS:
         raise ValueError(
             f"The rows with a text have {count} different labels in {label!r}, and a classifier "
             f"takes from 2 to {MOST_LABELS}. Check label_column and text_columns."
@@ -155,12 +159,12 @@ def _find_label(table: pd.DataFrame) -> str:
     """The column called so, or else the only one with a few short values that repeat."""
 
     def could_be(column: pd.Series) -> bool:
-        filled = column[column != ""].map(fold)
+        filled = column[column != ""].map(normalized)
         few = 2 <= filled.nunique() <= min(MOST_LABELS, len(filled) / 3)
         return few and filled.str.len().mean() <= 40 and not set(filled) <= _PARTS
 
-    candidates = [name for name in table if fold(name) in _LABEL_NAMES]
-    candidates = [name for name in candidates if fold(name) == "label"] or candidates
+    candidates = [name for name in table if normalized(name) in _LABEL_NAMES]
+    candidates = [name for name in candidates if normalized(name) == "label"] or candidates
     candidates = candidates or [name for name in table if could_be(table[name])]
     if len(candidates) != 1:
         cause = _could_hold(candidates, table)
@@ -200,6 +204,6 @@ def _one_spelling(labels: pd.Series, notes: list[str]) -> pd.Series:
     tidied = labels.map(tidy)
     usual: dict[str, str] = {}
     for spelling, _ in Counter(tidied).most_common():
-        if usual.setdefault(fold(spelling), spelling) != spelling:
-            notes.append(f"The label {spelling!r} is read as {usual[fold(spelling)]!r}.")
-    return tidied.map(lambda label: usual[fold(label)])
+        if usual.setdefault(normalized(spelling), spelling) != spelling:
+            notes.append(f"The label {spelling!r} is read as {usual[normalized(spelling)]!r}.")
+    return tidied.map(lambda label: usual[normalized(label)])

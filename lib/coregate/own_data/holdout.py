@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from coregate.own_data.columns import Labelled
-from coregate.utils.checks import fold, number_within, whole_number, words_of
+from coregate.utils.checks import normalized, number_within, whole_number, words_of
 
 _ALIKE = 0.8  # the cosine of two rows' TF-IDF weights from which they are near-duplicates
 
@@ -69,7 +69,7 @@ def _duplicate_sets(
 
     rows, labels = data.rows, data.rows[data.label_column]
     fields = [
-        sorted(map(fold, row), key=lambda x: (len(x), x))
+        sorted(map(normalized, row), key=lambda x: (len(x), x))
         for row in rows[data.text_columns].to_numpy()
     ]
     same, distinct = pd.factorize(pd.Series(map(tuple, fields)))
@@ -93,7 +93,8 @@ def _duplicate_sets(
     scorable = rows.iloc[np.sort(winners[one_of_each])]
     counts = scorable[data.label_column].value_counts()
     for name in data.labels:
-        if (count := counts.get(name, 0)) < 3:
+        count = counts.get(name, 0)
+        if count < 3:
             raise ValueError(
                 f"The label {name!r} has {count} different texts, and needs at least 3: one each "
                 "for training, dev and test. Texts that are nearly the same count as one. Add "

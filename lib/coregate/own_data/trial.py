@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from coregate.own_data.columns import Labelled
 from coregate.own_data.holdout import Fold
-from coregate.report.stats import Estimate, estimate, percentage
+from coregate.report.stats import Estimate, estimate, percentage, wilson
 from coregate.utils.metrics import classification_metrics
 
 MAJORITY = "majority class"
@@ -42,7 +41,8 @@ class Trial:
         if fold.dev is not None:
             right = model.predict(fold.dev) == fold.dev[self.data.label_column]
             self._dev[name][seed] = 100 * right.mean()
-        if history := getattr(model, "history", None):
+        history = getattr(model, "history", None)
+        if history:
             self.histories[name].append(history)
 
     def best(self, among: Sequence[str] | None = None, rows: Any = slice(None)) -> str:
@@ -149,8 +149,4 @@ class Trial:
 
 def _accuracy(right: np.ndarray) -> Estimate:
     """With one seed, the interval is Wilson's, and covers the rows alone."""
-    if len(right) > 1:
-        return percentage(right)
-    counted = stats.binomtest(np.count_nonzero(right), right.size)
-    low, high = counted.proportion_ci(method="wilson")
-    return replace(percentage(right), low=100 * low, high=100 * high)
+    return percentage(right) if len(right) > 1 else wilson(int(np.count_nonzero(right)), right.size)

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from coregate.classifier import PromptClassifier
-from coregate.data.tokens import PieceTokenizer
-from coregate.engine.loading import inspect_model
-from coregate.models.families import is_masked
-from coregate.models.template import placeholder_for
+from coregate.classifier.engine.loading import inspect_model
+from coregate.classifier.prompt_classifier import PromptClassifier
+from coregate.classifier.registry import lookup
+from coregate.classifier.template import core_template, placeholder_for
+from coregate.classifier.tokens import PieceTokenizer
+from coregate.models.prompts import is_masked
 from coregate.own_data.columns import Labelled
-from coregate.registry import lookup
-from coregate.utils.checks import fold, words_of
+from coregate.utils.checks import normalized, words_of
 
 _NO_YES = [("0", "1"), ("-1", "1"), ("false", "true"), ("n", "y")]
 
@@ -26,7 +26,8 @@ def propose_template(columns: Sequence[str], model: str, prompt: str = "p-tuning
     """CoRe's layout for a causal model, and IGATE's for a masked one. A prompt that fills no soft
     slots gets a few plain words in their place."""
     columns = list(map(str, columns))
-    if braced := [column for column in columns if re.search("[{}]", column)]:
+    braced = [column for column in columns if re.search("[{}]", column)]
+    if braced:
         raise ValueError(f"A template cannot name the column {braced[0]!r}; remove its braces.")
     first, *others = (f" {placeholder_for(column)}" for column in columns)
     has_slots = getattr(lookup("prompt", prompt), "fills", "slots") == "slots"
@@ -34,7 +35,7 @@ def propose_template(columns: Sequence[str], model: str, prompt: str = "p-tuning
     if not is_masked(config):
         if not has_slots:
             return "\n".join([first, *others, "Answer:{answer}"])
-        return "".join(f"{{soft}}{field}" for field in (first, *others)) + "{soft}{answer}"
+        return core_template(columns)
     slots = "{soft}" * 3 * has_slots
     if others:
         return first + " ?{answer}" + (slots or " ,") + "{sep}".join(others)
@@ -59,8 +60,8 @@ def propose_label_words(labels: Sequence[str], model: str) -> dict[str, str]:
                 taken.add(tokens[0])
                 return
 
-    if tuple(sorted(map(fold, labels))) in _NO_YES:
-        for label, word in zip(sorted(labels, key=fold), ("no", "yes"), strict=True):
+    if tuple(sorted(map(normalized, labels))) in _NO_YES:
+        for label, word in zip(sorted(labels, key=normalized), ("no", "yes"), strict=True):
             give(label, iter([word, word.capitalize()]))
         if len(words) == 2:
             return {label: words[label] for label in labels}
@@ -153,7 +154,8 @@ def _word_sets(data: Labelled, model: str) -> Iterator[dict[str, str]]:
     """The labels' own names, and the usual words for sentiment, matching and inference."""
     labels, is_pair = data.labels, len(data.text_columns) > 1
     orders: Sequence[Sequence[str]] = ()
-    if is_pair and (negative := data.negative_label):
+    negative = data.negative_label
+    if is_pair and negative:
         # The untrained model is too weak on pairs to overrule what the labels' names say.
         yield {label: "No" if label == negative else "Yes" for label in labels}
     elif is_pair and len(labels) <= 3:

@@ -152,7 +152,8 @@ class Comparison:
                 f"- **No verdict on {as_text('; '.join(dict.fromkeys(places)))}.** There the "
                 "baseline does not clearly beat the best rule that uses no language model."
             )
-        if collapsed := self.runs["collapsed"].sum():
+        collapsed = self.runs["collapsed"].sum()
+        if collapsed:
             lines.append(
                 f"- {collapsed} of the {len(self.runs)} runs gave one class for every row."
             )

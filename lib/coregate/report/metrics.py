@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from scipy import special, stats
 
+from coregate.models.osgr import ratio_of_sums
 from coregate.runs.record import Record
 from coregate.utils.checks import one_of
 
@@ -43,7 +44,8 @@ def by_row(run: Record, metric: Metric) -> np.ndarray:
 
 
 def _f1(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
-    if not (size := np.mean(predicted + true)):
+    size = np.mean(predicted + true)
+    if not size:
         return np.zeros(len(true))
     f1 = 2 * np.mean(predicted * true) / size
     return f1 + (2 * predicted * true - f1 * (predicted + true)) / size
@@ -52,7 +54,8 @@ def _f1(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
 def _auc(scores: np.ndarray, true: np.ndarray) -> np.ndarray:
     """Each class against the rest, averaged. A row's influence is DeLong's: the share of the other
     side's rows that it is ranked correctly against."""
-    if len(classes := np.unique(true)) < 2:
+    classes = np.unique(true)
+    if len(classes) < 2:
         return np.full(len(true), np.nan)
     by_class = []
     for label in classes:
@@ -72,7 +75,7 @@ def osgr(drops: Mapping[str, Sequence[float]], reading: str = "ratio of sums") -
     """The one-step generalization ratio of a run's `probes["osgr"]`, by either of two readings."""
     validation, batch = np.array(drops["validation_drops"]), np.array(drops["batch_drops"])
     if one_of("reading", reading, _OSGR_READINGS) == "ratio of sums":
-        return float(validation.sum() / batch.sum())
+        return ratio_of_sums(validation, batch)
     return float((validation / batch).mean())
 
 

@@ -193,7 +193,8 @@ def _labels(rows: pd.DataFrame, column: str) -> list[str]:
 
 def _method(run: Record) -> str:
     """Whose colour an arm takes. An arm with an entry of the user's own gets a spare one."""
-    if own := run.config.get("registered"):
+    own = run.config.get("registered")
+    if own:
         return " ".join(own)
     if run.settings.gate != "none":
         return "both" if run.settings.sequence_size > 1 else "igate"

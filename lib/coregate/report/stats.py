@@ -74,8 +74,16 @@ def percentage(points: np.ndarray) -> Estimate:
     right = round(interval.mean * rows / 100)
     if min(right, rows - right) >= FEW_ROWS:
         return interval
+    binomial = wilson(right, rows)
+    return replace(
+        interval, low=min(interval.low, binomial.low), high=max(interval.high, binomial.high)
+    )
+
+
+def wilson(right: int, rows: int) -> Estimate:
+    """One seed's percentage of right answers, with an interval that covers the rows alone."""
     low, high = stats.binomtest(right, rows).proportion_ci(method="wilson")
-    return replace(interval, low=min(interval.low, 100 * low), high=max(interval.high, 100 * high))
+    return Estimate(100 * right / rows, 100 * low, 100 * high, (100 * right / rows,))
 
 
 def score(runs: Iterable[Record], metric: str) -> Estimate:
@@ -104,8 +112,10 @@ def contrast(terms: Iterable[tuple[float, Iterable[Record], Metric]]) -> Estimat
     by_name: dict[str, list[Record]] = {}
     seeds: list[int] = []
     for weight, runs, metric in terms:
-        groups = _by_seed(listed := list(runs))
-        if list(groups) != (seeds := seeds or list(groups)):
+        listed = list(runs)
+        groups = _by_seed(listed)
+        seeds = seeds or list(groups)
+        if list(groups) != seeds:
             raise ValueError(
                 f"A paired difference needs the same seeds, not {seeds} and {list(groups)}."
             )
@@ -135,7 +145,8 @@ def check_same_data(records: Iterable[Record]) -> None:
         own_rows = record.split or record.draw
         for scope, fingerprint in (("all", _rows_of(data)), (own_rows, data["fingerprint"])):
             seen.setdefault(scope, set()).add(f"{data['name']} ({fingerprint})")
-    if differing := next((names for names in seen.values() if len(names) > 1), None):
+    differing = next((names for names in seen.values() if len(names) > 1), None)
+    if differing:
         raise ValueError(
             "These runs cannot be compared, because their data fingerprints differ: "
             f"{', '.join(sorted(differing))}. Use one copy of the data, or another runs_dir for "

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coregate.classifier.settings import Settings
 from coregate.data.catalog import task_title
 from coregate.report.stats import Estimate, check_same_data, gain, over_seeds, score
 from coregate.runs.jobs import digest
 from coregate.runs.record import Record
-from coregate.settings import Settings
 from coregate.utils.checks import one_of
 
 PROMPT_NAMES = {"p-tuning": "P-tuning", "softprompt": "Softprompt", "prefix": "Prefix"}

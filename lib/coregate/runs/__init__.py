@@ -5,7 +5,7 @@ Reading records loads neither torch nor transformers.
 """
 
 from coregate.data.splits import Draw
-from coregate.runs.executors import Executor, SweepError
+from coregate.runs.executor import Executor, SweepError
 from coregate.runs.jobs import Curve, Measurement, Osgr, Run, digest
 from coregate.runs.record import Record
 from coregate.runs.rules import SimpleRules

@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from coregate import registry
+from coregate.classifier import registry
+from coregate.classifier.settings import Settings
 from coregate.data.catalog import BENCHMARKS
 from coregate.data.splits import Draw, Split, few_shot
 from coregate.data.tasks import Task, built_in_name, load_task, task_name
-from coregate.settings import Settings
 from coregate.utils.checks import make_whole
 from coregate.utils.code import Code, is_installed
 from coregate.utils.files import folder_digests, hub_commit, map_models

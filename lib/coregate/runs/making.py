@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from coregate.classifier import PromptClassifier
-from coregate.data.encoding import Encoder, TruncationWarning
+from coregate.classifier.encoding import Encoder, TruncationWarning
+from coregate.classifier.engine.loading import inspect_model
+from coregate.classifier.prompt_classifier import PromptClassifier
+from coregate.classifier.template import Template
 from coregate.data.splits import with_variants
 from coregate.data.tasks import Task
-from coregate.engine.loading import inspect_model
-from coregate.models.template import Template
 from coregate.runs import probes
 from coregate.runs.jobs import Job, Measurement, Run, digest, model_revision
 from coregate.runs.record import FORMAT, Record, array_to_json
@@ -37,7 +37,8 @@ def check(job: Job, task: Task) -> None:
     settings, fields = job.settings, list(task.fields)
     if job.split:
         fields = list(with_variants(dict.fromkeys(fields, ""), task.fields))
-    if missing := [c for c in Template.parse(settings.template).columns if c not in fields]:
+    missing = [c for c in Template.parse(settings.template).columns if c not in fields]
+    if missing:
         raise ValueError(f"The template reads {missing}, but {task.name} has the fields {fields}.")
     if job.split and job.holdout:
         raise ValueError("A few-shot run takes no holdout; pilot on a Draw of as many rows.")

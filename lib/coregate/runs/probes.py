@@ -12,11 +12,11 @@ import torch
 from scipy.special import log_softmax, softmax
 from torch.nn.functional import normalize
 
-from coregate.classifier import PromptClassifier
+from coregate.classifier.engine import forward, packing
+from coregate.classifier.prompt_classifier import PromptClassifier
 from coregate.data.rows import Row
 from coregate.data.splits import with_variants
 from coregate.data.tasks import load_task
-from coregate.engine import forward, packing
 from coregate.runs.jobs import Osgr
 from coregate.runs.record import array_to_json
 

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 from scipy.special import log_softmax, softmax
 
+from coregate.classifier.settings import Settings
 from coregate.data.splits import Draw, Split
 from coregate.runs.jobs import model_revision
-from coregate.settings import Settings
 from coregate.utils.checks import read_stored
 from coregate.utils.files import replacing, without_paths
 from coregate.utils.metrics import classification_metrics
@@ -122,7 +122,7 @@ class Record:
         P-tuning's encoder is not kept, only its output, so both come back as a softprompt.
         `options` are further arguments of `PromptClassifier`, such as `device`.
         """
-        from coregate.classifier import PromptClassifier  # it loads torch
+        from coregate.classifier.prompt_classifier import PromptClassifier  # it loads torch
 
         if "prompt" not in self.probes:
             raise ValueError(

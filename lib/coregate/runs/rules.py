@@ -6,14 +6,13 @@ The majority class is one too, but it follows from a record's labels and so need
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 from coregate.data.catalog import base_name
 from coregate.data.tasks import Task
 from coregate.runs.jobs import Measurement, Run
 from coregate.runs.record import Record
-from coregate.utils.checks import words_of
+from coregate.utils.regression import logistic_regression, tf_idf, words_and_pairs
 
 
 class SimpleRules(Measurement):
@@ -50,21 +49,13 @@ def predictions(task: Task, **_: int) -> dict[str, list[int]]:
 def _tf_idf(task: Task, fields: Sequence[str]) -> list[int]:
     """Logistic regression on the TF-IDF weights of each field's words and pairs of words."""
     from sklearn.dummy import DummyClassifier  # slow to import, and not needed to read records
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
     def terms(row: dict[str, Any]) -> list[str]:
-        features = ["any row"]  # so that the vocabulary is never empty
-        for field in fields:
-            words = words_of(row[field].lower())
-            features += [f"{field} {word}" for word in words]
-            features += [f"{field} {a} {b}" for a, b in pairwise(words)]
-        return features
+        by_field = [f"{field} {term}" for field in fields for term in words_and_pairs(row[field])]
+        return ["any row", *by_field]  # so that the vocabulary is never empty
 
     labels = list(task.train["label"])
-    classifier = (
-        LogisticRegression(C=10, max_iter=1000) if len(set(labels)) > 1 else DummyClassifier()
-    )
-    pipeline = make_pipeline(TfidfVectorizer(analyzer=terms, sublinear_tf=True), classifier)
+    classifier = logistic_regression() if len(set(labels)) > 1 else DummyClassifier()
+    pipeline = make_pipeline(tf_idf(terms), classifier)
     return pipeline.fit(task.train.to_list(), labels).predict(task.validation.to_list()).tolist()

@@ -35,7 +35,8 @@ class RunStore:
         if not path.exists():
             return None
         record = read_record(path)
-        if differing := _differences(record, job):
+        differing = _differences(record, job)
+        if differing:
             raise ValueError(
                 f"The record {path} was made for another request than its name says: it differs "
                 f"in {', '.join(differing)}. Restore it from a copy, or move it away."

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from coregate.data.tasks import Task, data_folder
-from coregate.runs.executors import Executor
+from coregate.runs.executor import Executor
 from coregate.runs.jobs import Job
 from coregate.runs.record import Record
 from coregate.runs.store import RunStore, as_asked
@@ -41,7 +41,8 @@ def sweep(
     executor = executor if isinstance(executor, Executor) else Executor(executor)
     names = [store.path(job).stem for job in jobs]
     unique = dict(zip(names, jobs, strict=True))
-    records = {name: record for name, job in unique.items() if (record := store.get(job))}
+    stored = {name: store.get(job) for name, job in unique.items()}
+    records = {name: record for name, record in stored.items() if record}
     again = set(names) if retrain is True else {store.path(job).stem for job in retrain or ()}
     pending = {name: job for name, job in unique.items() if name in again or name not in records}
     read = [(unique[name], record) for name, record in records.items() if name not in pending]
@@ -61,7 +62,7 @@ def sweep(
             check_writable(store.folder, "records", "runs_dir")
     print(f"{len(unique)} asked for: {len(unique) - len(pending)} recorded, {len(pending)} to run.")
     if pending:
-        from coregate.runs.executors.workers import do_jobs
+        from coregate.runs.workers import do_jobs
 
         records |= do_jobs(pending, tasks, store, records, executor, str(device), progress)
     return [as_asked(records[name], job) for name, job in zip(names, jobs, strict=True)]
@@ -98,11 +99,13 @@ def _check_same_data(
     tasks: dict[Any, Task | None] = dict(loaded)
     on_the_same_rows = {record.data["fingerprint"]: job for job, record in recorded}
     for fingerprint, job in on_the_same_rows.items():
-        if (source := (job.task, job.split)) not in tasks and data_folder(data_dir):
+        source = (job.task, job.split)
+        if source not in tasks and data_folder(data_dir):
             tasks[source] = None
             with suppress(ValueError):  # the records are enough where the folder lacks the task
                 tasks[source] = job.load(data_dir)
-        if (task := tasks.get(source)) and job.rows(task).fingerprint != fingerprint:
+        task = tasks.get(source)
+        if task and job.rows(task).fingerprint != fingerprint:
             raise ValueError(
                 f"This copy of {task.name} differs from the one behind its records: their "
                 "fingerprints differ. To train on this copy, choose another runs_dir. To read the "

@@ -23,13 +23,15 @@ Dialect = dict[str, Any]
 def find_dialect(lines: Lines, suffix: str, columns: Collection[str]) -> Dialect:
     """The options for `csv.reader`, for a file whose name ends in `suffix`."""
     sample = "".join(line[:_SAMPLE_CHARACTERS] for line in islice(lines(), grid.PREVIEW))
-    if declared := _DECLARED.fullmatch(sample.partition("\n")[0]):
+    declared = _DECLARED.fullmatch(sample.partition("\n")[0])
+    if declared:
         return _dialect(declared[1])
     sample = sample[:_SAMPLE_CHARACTERS].replace("\0", "")  # which CleverCSV refuses
     detected = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
     likeliest = (detected and detected.delimiter) or ("," if suffix == ".csv" else "\t")
     separators = (s for s in (likeliest, *SEPARATORS) if _splits_header(lines, s, columns))
-    dialect = _dialect(separator := next(separators, ONE_COLUMN))
+    separator = next(separators, ONE_COLUMN)
+    dialect = _dialect(separator)
     if detected and detected.quotechar == "'" and '"' not in sample:
         single = dialect | {"quotechar": "'"}
         dialect = single if _widths(lines, single) < _widths(lines, dialect) else dialect
@@ -66,7 +68,8 @@ def cells(lines: Iterable[str], dialect: Dialect) -> Iterator[grid.Line]:
 
 def _splits_header(lines: Lines, separator: str, columns: Collection[str]) -> bool:
     """Whether the header has this separator. One that stands only in the rows is part of a text."""
-    if not (preview := _preview(lines, _dialect(separator))):
+    preview = _preview(lines, _dialect(separator))
+    if not preview:
         return False
     index = grid.header_index(preview, columns)
     (number, header), above = preview[index], preview[index - 1]
@@ -87,7 +90,8 @@ def _merged_rows(lines: Lines, dialect: Dialect, columns: Collection[str]) -> in
     between_cells = re.compile(re.escape(separator) + ("(?!$)" if is_spaced else "(?! |$)"))
     could_be_rows = {}
     for number, record in cells(lines(), dialect):
-        if len(own_lines := separator.join(record).split("\n")) > 1:
+        own_lines = separator.join(record).split("\n")
+        if len(own_lines) > 1:
             could_be_rows[number] = all(
                 len(between_cells.split(x)) == len(header) for x in own_lines
             )

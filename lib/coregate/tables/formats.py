@@ -53,7 +53,8 @@ def parquet_file(path: Path) -> Iterator[Any]:
         leaves = [layout.schema.column(i).path for i in range(layout.num_columns)]
         size = 0
         for batch in pyarrow.parquet.ParquetFile(file, read_dictionary=leaves).iter_batches(4096):
-            grid.check_size(size := size + sum(map(_unpacked_size, batch.columns)))
+            size += sum(map(_unpacked_size, batch.columns))
+            grid.check_size(size)
         yield pyarrow.parquet.ParquetFile(file)
 
 
@@ -95,7 +96,8 @@ def workbook_cells(path: Path, sheet: str | None) -> Iterator[grid.Line]:
                     for column, top, bottom in continued:
                         if top < number <= bottom and column < min(len(line), len(above)):
                             line[column] = above[column]
-                    yield number, (above := line)
+                    above = line
+                    yield number, line
 
 
 def _merged_downwards(sheet: Any) -> list[tuple[int, int, int]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice, tee
 from typing import Any
 
-from coregate.utils.checks import fold
+from coregate.utils.checks import normalized
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
 PREVIEW = 60  # the lines that decide where the header is
@@ -61,7 +61,7 @@ def is_filled(line: Line) -> bool:
 
 def names_all(line: Line, columns: Collection[str]) -> bool:
     """Whether `columns` are known, and all stand in this line."""
-    return bool(columns) and set(map(fold, columns)) <= set(map(fold, line[1]))
+    return bool(columns) and set(map(normalized, columns)) <= set(map(normalized, line[1]))
 
 
 def header_index(preview: Sequence[Line], columns: Collection[str]) -> int:
@@ -93,7 +93,8 @@ def records(
     With `pad`, a line may end early, as a spreadsheet's do.
     """
     ahead, lines = tee(lines)
-    if not (preview := list(islice(filter(is_filled, ahead), PREVIEW))):
+    preview = list(islice(filter(is_filled, ahead), PREVIEW))
+    if not preview:
         return
     del ahead  # or it would keep every later line
     start, header = preview[header_index(preview, columns)]

@@ -130,7 +130,8 @@ def _frames(table: Table, columns: list[Any], typed: bool) -> Iterator[pd.DataFr
 
 def _check_target(path: Path, table: pd.DataFrame, rows_before: int = 0, room_for: int = 0) -> None:
     """Refuse a path that cannot be written, or whose format cannot hold this part of a table."""
-    if (suffix := path.suffix.lower()) not in FORMATS:
+    suffix = path.suffix.lower()
+    if suffix not in FORMATS:
         raise ValueError(f"Cannot write {path}: its name must end in one of {', '.join(FORMATS)}.")
     if suffix == ".xlsx":
         longest = max((len(str(cell)) for cell in table.to_numpy().flat), default=0)
@@ -158,7 +159,8 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def _write_chunks(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     """Write a table that arrives in parts, which all have the same columns."""
     with replacing(path) as temporary:
-        match suffix := path.suffix.lower():
+        suffix = path.suffix.lower()
+        match suffix:
             case ".csv" | ".tsv":  # Excel needs the byte-order mark to see UTF-8
                 options = {"sep": "," if suffix == ".csv" else "\t", "lineterminator": "\r\n"}
                 with temporary.open("w", encoding="utf-8-sig", newline="") as file:

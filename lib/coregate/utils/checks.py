@@ -38,9 +38,8 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
 def make_whole(frozen: Any, **minimums: int) -> None:
     """Check these fields of a frozen dataclass, and store them as plain ints, or as their None."""
     for name, minimum in minimums.items():
-        if (value := getattr(frozen, name)) is not None or getattr(
-            type(frozen), name, 0
-        ) is not None:
+        value = getattr(frozen, name)
+        if value is not None or getattr(type(frozen), name, 0) is not None:
             object.__setattr__(frozen, name, whole_number(name, value, minimum))
 
 
@@ -89,7 +88,7 @@ def tidy(value: Any) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(text.split()))
 
 
-def fold(value: Any) -> str:
+def normalized(value: Any) -> str:
     """What all spellings of one name share."""
     return tidy(value).casefold()
 
@@ -101,5 +100,5 @@ def words_of(text: str) -> list[str]:
 
 def alike(value: Any, names: Iterable[T]) -> list[T]:
     """The `names` that `value` may mean: those that differ in spaces alone, or else in case too."""
-    matches = [name for name in names if fold(name) == fold(value)]
+    matches = [name for name in names if normalized(name) == normalized(value)]
     return [name for name in matches if tidy(name) == tidy(value)] or matches

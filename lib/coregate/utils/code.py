@@ -154,7 +154,8 @@ def _tree_of(part: Any) -> ast.Module | None:
 
 def _text_of(part: Any) -> str:
     """What is particular to one part."""
-    if tree := _tree_of(part):
+    tree = _tree_of(part)
+    if tree:
         for node in tree.body:
             vars(node).update(decorator_list=[])
         return ast.unparse(tree)

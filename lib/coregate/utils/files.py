@@ -26,7 +26,8 @@ def project_root() -> Path:
     """The folder from `coregate init` that we are in, else the checkout that this package was
     installed from, else the working directory."""
     here = Path.cwd()
-    if marked := next((f for f in (here, *here.parents) if (f / MARKER).is_file()), None):
+    marked = next((f for f in (here, *here.parents) if (f / MARKER).is_file()), None)
+    if marked:
         return marked
     checkout = _PACKAGE.parents[1]
     return checkout if (checkout / "notebooks").is_dir() else here

@@ -21,11 +21,13 @@ def try_lock(path: Path, keep_file: bool = False) -> Iterator[bool | None]:
     with ExitStack() as held:
         among_threads = _within_process.setdefault(path.resolve(), threading.Lock())
         ours: bool | None
-        if ours := among_threads.acquire(blocking=False):
+        ours = among_threads.acquire(blocking=False)
+        if ours:
             held.callback(among_threads.release)
             lock = InterProcessLock(path)
             try:
-                if ours := lock.acquire(blocking=False):
+                ours = lock.acquire(blocking=False)
+                if ours:
                     held.callback(lock.release)
             except (threading.ThreadError, OSError):
                 ours = None
