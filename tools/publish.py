@@ -70,7 +70,7 @@ def fresh_readme(readme: str, published: Path = PUBLISHED) -> str:
     readme = re.sub(
         r"(?m)^(?P<start>\| \[.*?\]\((?P<path>notebooks/.*?)\) \|).*", index_line, readme
     )
-    at_scale = [f"- {claim}" for claim in claims if "the paper's settings" in claim.where]
+    at_scale = [f"- {claim}" for claim in claims if claim.about.get("profile") == "paper"]
     return between(readme, "at the paper's scale", "\n".join(at_scale))
 
 

@@ -1,12 +1,14 @@
 """Notebook parameters, the grid that they choose, and the settings behind each profile."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coregate.experiments import Cell, Experiment, core_settings
+from coregate.experiments import Cell, Experiment, core_settings, study
 from coregate.experiments.parameters import as_list
 from coregate.runs import Executor
 from support import ROOT
@@ -203,3 +205,13 @@ def test_a_folder_that_cannot_be_written_is_named_before_any_sweep(tmp_path):
     (tmp_path / "cpu").touch()  # which stops root too
     with pytest.raises(ValueError, match=r"Cannot write figures.*another figures_dir"):
         start(figures_dir=str(tmp_path))
+
+
+def test_the_plan_s_claims_are_those_of_the_manual_and_each_is_published_at_most_once():
+    rows = re.findall(r"(?m)^\| (\d+) \|.*\| ([\d.]+) \|$", (ROOT / "docs/study.md").read_text())
+    assert rows == [(planned["number"], planned["margin"]) for planned in study.PLANNED]
+    files = (ROOT / "figures" / "published").glob("*_claims.json")
+    numbers = [claim["primary"] for file in files for claim in json.loads(file.read_text())]
+    waiting = re.search(r"Not run yet: claims? (.*?)\.", (ROOT / "docs/study.md").read_text())
+    numbers += map(int, re.findall(r"\d+", waiting[1])) if waiting else []
+    assert sorted(filter(None, numbers)) == list(range(1, len(rows) + 1))

@@ -41,7 +41,7 @@ def compare(records, **options):
 
 def test_each_cell_gets_its_gain_its_paper_s_and_its_verdict():
     comparison = compare([*pairs("cb", 60, 20), *pairs("sst2", 20, 60), *pairs("rte", 98, 10)])
-    effects = comparison.effects
+    effects = comparison.effect_table
     assert [gain.mean for gain in effects["gain"]] == [20, -20, 44]
     assert list(effects["paper_gain"]) == pytest.approx([5, np.nan, 3.29], nan_ok=True)
     assert list(effects["verdict"]) == ["supported", "harm", "not learned"]
@@ -79,7 +79,7 @@ def test_the_figure_needs_no_call_before_it_to_fit_its_labels():
 
 
 def test_a_favoured_arm_is_compared_with_each_other_on_the_seeds_that_they_share():
-    (effect,) = compare(pairs("cb", 60, 20)[1:], favoured="baseline").effects.itertuples()
+    (effect,) = compare(pairs("cb", 60, 20)[1:], favoured="baseline").effect_table.itertuples()
     assert (effect.effect, effect.gain.by_seed) == ("baseline over CoRe", (-20, -20))
 
 
@@ -89,7 +89,9 @@ def test_an_arm_with_fewer_repeats_is_compared_on_those_repeats_alone():
         return replace(made, config=made.config | {"split": asdict(Split(split))})
 
     plan = [(0, 30, 1), (1, 10, 1), (0, 20, 2)]  # the repeat, its errors, and its sequence size
-    (gain,) = compare([on_split(split, *x) for split in (13, 21) for x in plan]).effects["gain"]
+    (gain,) = compare([on_split(split, *x) for split in (13, 21) for x in plan]).effect_table[
+        "gain"
+    ]
     assert gain.by_seed == (5, 5)
 
 
@@ -103,8 +105,8 @@ def test_the_seeds_that_a_narrower_interval_takes_follow_student_s_t(by_seed, ne
 def test_one_more_configuration_becomes_an_arm_of_its_own():
     more = [run(seed, 10, sequence_size=2, gate="trained") for seed in range(3)]
     comparison = compare(pairs("cb", 60, 20) + more)
-    assert list(comparison.arms["arm"]) == ["baseline", "CoRe", "CoRe, gate=trained"]
-    assert list(comparison.effects["paper_gain"].isna()) == [False, True]
+    assert list(comparison.arm_table["arm"]) == ["baseline", "CoRe", "CoRe, gate=trained"]
+    assert list(comparison.effect_table["paper_gain"].isna()) == [False, True]
     table = report.summary(report.results(pairs("cb", 60, 20) + more), ["sequence_size"])
     assert list(table["gate"]) == ["none", "none", "trained"]
 
@@ -112,7 +114,7 @@ def test_one_more_configuration_becomes_an_arm_of_its_own():
 def test_an_arm_that_is_added_later_stands_with_its_cell():
     runs = report.results(pairs("rte", 60, 20) + pairs("cb", 60, 20), ARMS)
     again = report.rescored(runs, "baseline", "again", lambda record: record)
-    arms = report.compare(again, ["task"], "baseline").arms
+    arms = report.compare(again, ["task"], "baseline").arm_table
     assert list(arms["task"]) == ["rte"] * 3 + ["cb"] * 3
     assert list(arms["arm"]) == ["baseline", "CoRe", "again"] * 2
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from coregate import report
-from coregate.report.stats import Estimate
+from coregate.report.intervals import Estimate
 from coregate.utils.metrics import classification_metrics
 from support import record
 

@@ -7,14 +7,67 @@ import ast
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from coregate.data.tasks import Task
+from coregate.experiments.core import PROFILES
+from coregate.runs import Executor, RunStore
 from coregate.utils.checks import one_of, positive_number, whole_number
-from coregate.utils.files import find, project_root
+from coregate.utils.files import find, project_root, shipped
+
+# Every notebook takes these. The first ones change its grid, and the others how that is reached.
+GRID_PARAMETERS = ("seeds", "model", "overrides")
+COMMON = (
+    *GRID_PARAMETERS,
+    *("profile", "data_dir", "runs_dir", "figures_dir", "retrain"),
+    *("device", "executor", "workers", "slurm", "dry_run"),
+)
+OVERRIDABLE = ("epochs", "steps", "batch_size", "learning_rate", "max_length", "precision")
+
+
+class Parameters:
+    """A notebook's parameters, read from its `globals()`. `own` names those beyond `COMMON`."""
+
+    def __init__(self, namespace: Mapping[str, Any], own: Sequence[str] = ()) -> None:
+        reject_unknown(namespace.get("In", ()), [*COMMON, *own])
+        given = {key: namespace[key] for key in (*COMMON, *own) if namespace.get(key) is not None}
+        self.given = given
+        self.profile = one_of("profile", given.get("profile", "cpu"), PROFILES)
+        self.seeds = as_seeds(given.get("seeds"))
+        self.models = as_list("model", given.get("model"))
+        on_splits = ("backbone_learning_rate", "eval_every") if "splits" in own else ()
+        self.overrides = as_settings("overrides", given.get("overrides"), OVERRIDABLE + on_splits)
+        self.retrain: bool | list[str]  # or the names of the arms to retrain
+        try:
+            self.retrain = as_bool("retrain", given.get("retrain", False))
+        except ValueError:
+            self.retrain = as_list("retrain", given["retrain"]) or []
+        self.dry_run = as_bool("dry_run", given.get("dry_run", False))
+        self.device = given.get("device", "auto")
+        slurm = as_mapping("slurm", given.get("slurm")) or {}
+        (workers,) = as_list("workers", given.get("workers"), int) or [None]
+        self.executor = Executor(given.get("executor", "inline"), workers, slurm)
+
+        self.data_dir, runs_dir, figures_dir = (
+            as_folder(key, given.get(key)) for key in ("data_dir", "runs_dir", "figures_dir")
+        )
+        self.figures_dir = figures_dir or project_root() / "figures"
+        ours = None if runs_dir else shipped() / "figures" / "runs"
+        self.store = RunStore(runs_dir or project_root() / "figures" / "runs", ours)
+        # Only the notebook's own grid tests the study's claims.
+        self.is_default = not (self.retrain or any(map(given.get, (*GRID_PARAMETERS, *own))))
+
+    def values(self, name: str, default: Iterable[Any], among: Any = str) -> list[Any]:
+        """A list parameter, or else `default`. `among` is its items' type, or its choices."""
+        return as_list(name, self.given.get(name), among) or list(default)
+
+    @property
+    def first_seed(self) -> int:
+        """The seed for a notebook that trains just once."""
+        return self.seeds[0] if isinstance(self.seeds, list) else 0
 
 
 def reject_unknown(history: Sequence[str], known: Collection[str]) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from coregate.own_data.columns import Labelled
 from coregate.own_data.holdout import Fold
-from coregate.report.stats import Estimate, estimate, percentage, wilson
+from coregate.report.intervals import Estimate, estimate, percentage, wilson
 from coregate.utils.metrics import classification_metrics
 
 MAJORITY = "majority class"

@@ -4,8 +4,10 @@ Nothing here loads torch or transformers.
 """
 
 from coregate.data.catalog import task_title
-from coregate.report.comparison import Comparison, compare, describe, findings
+from coregate.report.comparison import Comparison, compare, findings
+from coregate.report.effects import describe
 from coregate.report.files import save_figure, to_latex
+from coregate.report.intervals import Estimate, estimate, over_seeds
 from coregate.report.metrics import osgr, osgr_by_row
 from coregate.report.plots import (
     REFERENCE,
@@ -18,7 +20,7 @@ from coregate.report.plots import (
     series_style,
     use_style,
 )
-from coregate.report.stats import Estimate, contrast, estimate, gain, over_seeds, score
+from coregate.report.stats import contrast, gain, score
 from coregate.report.tables import (
     PROMPT_NAMES,
     best_on_dev,

@@ -1,44 +1,65 @@
-"""Arms side by side: their scores, their paired differences, and the verdict on each.
-
-A cell is one place where arms are compared, such as P-tuning on SST-2. An effect is a weighted sum
-of a cell's arms, most often one arm minus the baseline.
-"""
+"""Arms side by side: their scores, their paired differences, and the verdict on each."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from coregate.data.catalog import base_name, task_title
+from coregate.report.effects import Arm, Effect, describe
 from coregate.report.metrics import METRIC_NAMES, by_row
-from coregate.report.stats import Estimate, contrast, gain, score, unit_of
-from coregate.report.tables import PROMPT_NAMES, readable, summary, varying_settings
-from coregate.report.verdicts import MARGIN, Claim, as_text, learned, rule_scores, verdict
-from coregate.runs.record import Record
+from coregate.report.stats import pair_of, score, unit_of
+from coregate.report.tables import readable, varying_settings
+from coregate.report.verdicts import MARGIN, Claim, as_text, learned, rule_scores
 
 Weights = Mapping[str, float]
+SHOWN_METRICS = ("accuracy", "auc", "log_loss")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `compare` found. `arms` has a row for each arm of each cell, and `effects` likewise."""
+    """What `compare` found. `by` names the columns of `runs` that make a cell."""
 
     runs: pd.DataFrame
-    arms: pd.DataFrame
-    effects: pd.DataFrame
+    arms: list[Arm]
+    effects: list[Effect]
     by: list[str]
     metric: str
-    unit: str
+    margin: float
+
+    @property
+    def unit(self) -> str:
+        """What the intervals are over."""
+        return "split" if "split" in self.runs else "seed"
+
+    @cached_property
+    def arm_table(self) -> pd.DataFrame:
+        """A row of scores for each of `arms`."""
+        return pd.DataFrame(map(self._row_of_arm, self.arms))
+
+    @cached_property
+    def effect_table(self) -> pd.DataFrame:
+        """A row for each of `effects`, with its verdict and the same effect in other metrics."""
+        rows = []
+        for effect in self.effects:
+            ours = effect.estimate(self.metric)
+            row = effect.first.cell | ({"arm": effect.arm} if effect.arm else {})
+            row |= {"effect": effect.name, "gain": ours, "paper_gain": effect.paper}
+            row["verdict"] = effect.verdict(ours, effect.paper, self.margin, self.unit)
+            others = [metric for metric in SHOWN_METRICS if metric != self.metric]
+            rows.append(row | {f"{metric}_gain": effect.estimate(metric) for metric in others})
+        empty = [*self.by, "effect", "gain", "paper_gain", "verdict"]
+        return pd.DataFrame(rows, columns=None if rows else empty)
 
     @property
     def table(self) -> pd.DataFrame:
         """All of it as one table, for a file. An arm's own effect stands in that arm's row."""
-        arms = self.arms.drop(columns="records")
-        effects = self.effects.drop(columns=["terms", "learned", "as_published"])
+        arms, effects = self.arm_table, self.effect_table
         if "arm" not in effects:
             return pd.concat([arms, effects], ignore_index=True)
         return arms.merge(effects.drop(columns="effect"), how="left", on=[*self.by, "arm"])
@@ -48,17 +69,15 @@ class Comparison:
 
         Unless all rest on equally many seeds or splits, each is text with its count.
         """
-        scores: list[Any] = [ours.mean for ours in self.arms[self.metric]]
-        counts = self.arms[f"{self.unit}s"]
+        scores: list[Any] = [ours.mean for ours in self.arm_table[self.metric]]
+        counts = self.arm_table[f"{self.unit}s"]
         if counts.nunique() > 1:
             scores = [f"{mean:.2f} (n = {n})" for mean, n in zip(scores, counts, strict=True)]
-        means = self.arms.assign(
+        keys = [key for key in self.by if key != "task"]
+        means = self.arm_table.assign(
             score=scores,
-            task=self.arms["task"].map(task_title),
-            setting=[
-                describe(arm, [k for k in self.by if k != "task"])
-                for _, arm in self.arms.iterrows()
-            ],
+            task=self.arm_table["task"].map(task_title),
+            setting=[describe(arm.cell, keys) for arm in self.arms],
         )
         rows = ["setting", "arm"] if means["setting"].nunique() > 1 else ["arm"]
         return means.pivot_table("score", rows, "task", aggfunc="first", sort=False)
@@ -69,8 +88,7 @@ class Comparison:
         effect: str,
         *,
         metric: str | None = None,
-        margin: float = MARGIN,
-        primary: Mapping[str, int] | None = None,
+        margin: float | None = None,
         pool: str | None = None,
         **where: Any,
     ) -> list[Claim]:
@@ -80,34 +98,35 @@ class Comparison:
             question: One that the paper answers with yes.
             effect: The name of the effect that is then above zero.
             metric: What to judge by, if not the comparison's own.
-            margin: The size below which the effect counts as none.
-            primary: The claim's number in the study, under the end of its cell's description.
+            margin: The size below which the effect counts as none, likewise.
             pool: A column of `by`, over whose cells the effect is averaged.
             where: The values that a cell must have.
         """
-        metric, keys = metric or self.metric, [key for key in self.by if key != pool]
-        effects = self.effects[(self.effects["effect"] == effect) & self.effects["learned"]]
-        for key, value in where.items():
-            effects = effects[effects[key] == value]
+        metric, margin = metric or self.metric, self.margin if margin is None else margin
+        keys = [key for key in self.by if key != pool]
+        by_cell: dict[tuple[Any, ...], list[Effect]] = {}
+        for own in self.effects:
+            if own.name == effect and own.first.learned and where.items() <= own.first.cell.items():
+                by_cell.setdefault(tuple(own.first.cell[key] for key in keys), []).append(own)
+
+        is_loss = metric == "log_loss"  # where less is better, and the papers print nothing
+        measure = "nats of log-loss saved" if is_loss else f"points of {METRIC_NAMES[metric]}"
+        note = "" if metric == self.metric else f"of {METRIC_NAMES[self.metric]}"
         claims = []
-        for _, cells in effects.groupby(keys, sort=False):
-            first = cells.iloc[0]
-            if pool and len(cells) < 2:
+        for cell, parts in by_cell.items():
+            if pool and len(parts) < 2:
                 continue
-            terms = [(w / len(cells), runs) for own in cells["terms"] for w, runs in own]
-            theirs = cells["paper_gain"].mean(skipna=False)
-            measure = f"points of {METRIC_NAMES[metric]}"
-            if metric == "log_loss":  # where less is better, and the papers print nothing
-                terms, theirs = [(-weight, runs) for weight, runs in terms], math.nan
-                measure = "nats of log-loss saved"
-            ours = _effect(terms, metric)
-            how = {"as_published": first["as_published"], "unit": self.unit, "margin": margin}
-            said = verdict(ours, theirs if metric == self.metric else math.nan, **how)
-            place = describe(first, keys, terms[0][1][0])
-            number = next((n for end, n in (primary or {}).items() if place.endswith(end)), None)
-            note = "" if metric == self.metric else f"of {METRIC_NAMES[self.metric]}"
+            share = (-1 if is_loss else 1) / len(parts)
+            mean = Effect(effect, [(share * w, arm) for part in parts for w, arm in part.terms])
+            ours, paper = mean.estimate(metric), math.nan if is_loss else mean.paper
+            verdict = mean.verdict(ours, math.nan if note else paper, margin, self.unit)
+            place = describe(mean.first.cell, keys, mean.first.records[0])
+            about = dict(zip(keys, cell, strict=True))
+            about |= {"effect": effect, "metric": metric, "profile": mean.first.profile}
             claims.append(
-                Claim(question, place, ours, said, measure, self.unit, margin, theirs, note, number)
+                Claim(
+                    question, place, ours, verdict, measure, self.unit, margin, paper, note, about
+                )
             )
         return claims
 
@@ -118,38 +137,33 @@ class Comparison:
         under which each is right.
         """
         tables = []
-        for cell, group in self.arms.groupby(self.by, sort=False):
-            by_arm = dict(zip(group["arm"], group["records"], strict=True))
-            if arm in by_arm and other in by_arm:
-                theirs = {_pair_of(r): r.predictions for r in by_arm[other]}
-                pairs = [
-                    (r.predictions, theirs[_pair_of(r)])
-                    for r in by_arm[arm]
-                    if _pair_of(r) in theirs
-                ]
-                a, b = np.array(pairs).transpose(1, 0, 2)  # each (seeds, rows)
-                labels = np.array(by_arm[arm][0].labels)
+        for first, second in product(self.arms, repeat=2):
+            if (first.name, second.name) == (arm, other) and first.cell == second.cell:
+                partners = {pair_of(run): run for run in second.records}
+                paired = [run for run in first.records if pair_of(run) in partners]
+                a = np.array([run.predictions for run in paired])  # (seeds, rows)
+                b = np.array([partners[pair_of(run)].predictions for run in paired])
+                labels = np.array(paired[0].labels)
                 rows = {"row": range(len(labels)), "label": labels, "differ": (a != b).mean(0)}
                 rows |= {arm: (a == labels).mean(0), other: (b == labels).mean(0)}
-                tables.append(pd.DataFrame(dict(zip(self.by, cell, strict=True)) | rows))
+                tables.append(pd.DataFrame(first.cell | rows))
         if not tables:
-            raise ValueError(
-                f"No cell has both {arm!r} and {other!r}, among {set(self.arms['arm'])}."
-            )
+            names = {own.name for own in self.arms}
+            raise ValueError(f"No cell has both {arm!r} and {other!r}, among {names}.")
         table = pd.concat(tables, ignore_index=True).query("differ > 0")
         return table.sort_values("differ", ascending=False, kind="stable", ignore_index=True)
 
     def caveats(self) -> list[str]:
         """Lines of Markdown on unlearned cells, collapsed runs, and pairs in two precisions."""
-        lines, unlearned = [], self.arms[~self.arms["learned"].astype(bool)]
-        if len(unlearned):
-            anywhere = self.arms.groupby("task")["learned"].any()
-            places = (
-                describe(arm, self.by if anywhere[arm["task"]] else ["task"])
-                for _, arm in unlearned.iterrows()
-            )
+        lines, learned_tasks = [], {arm.cell["task"] for arm in self.arms if arm.learned}
+        unlearned = [
+            describe(arm.cell, self.by if arm.cell["task"] in learned_tasks else ["task"])
+            for arm in self.arms
+            if not arm.learned
+        ]
+        if unlearned:
             lines.append(
-                f"- **No verdict on {as_text('; '.join(dict.fromkeys(places)))}.** There the "
+                f"- **No verdict on {as_text('; '.join(dict.fromkeys(unlearned)))}.** There the "
                 "baseline does not clearly beat the best rule that uses no language model."
             )
         collapsed = self.runs["collapsed"].sum()
@@ -171,26 +185,22 @@ class Comparison:
 
     def scores(self) -> pd.DataFrame:
         """For display: each arm's scores, and the paper's where it prints one."""
-        columns = list(dict.fromkeys([self.metric, "paper", "accuracy", "auc", "log_loss"]))
-        shown = self._indexed(self.arms, "arm")[[*columns, f"{self.unit}s", "collapsed"]]
+        columns = list(dict.fromkeys([self.metric, "paper", *SHOWN_METRICS]))
+        shown = self._indexed(self.arm_table, "arm")[[*columns, f"{self.unit}s", "collapsed"]]
         return readable(shown.dropna(axis="columns", how="all"))
 
     def gains(self) -> pd.DataFrame:
         """For display: each effect with its verdict, and the same effect in other metrics."""
-        columns = ["gain", "paper_gain", "verdict", "accuracy_gain", "auc_gain", "log_loss_gain"]
-        shown = self._indexed(self.effects, "effect").filter(columns)
+        shown = self._indexed(self.effect_table, "effect").drop(columns="arm", errors="ignore")
         shown = shown.rename(columns={"log_loss_gain": "rise_in_log_loss"})  # a rise is no gain
         return readable(shown.dropna(axis="columns", how="all"))
 
     def baselines(self) -> pd.DataFrame:
         """For display: what each arm trained, beside the scores of the simple rules."""
-        rules = pd.DataFrame(
-            rule_scores(arm, "f1" if self.metric == "f1" else "accuracy")
-            for arm in self.arms["records"]
+        what = self.arm_table[[*self.by, "arm", f"{self.unit}s", "backbone"]].assign(
+            trained_parameters=self.arm_table["trained_parameters"].map("{:,.0f}".format, "ignore")
         )
-        what = self.arms[[*self.by, "arm", f"{self.unit}s", "backbone"]].assign(
-            trained_parameters=self.arms["trained_parameters"].map("{:,.0f}".format, "ignore")
-        )
+        rules = pd.DataFrame(map(self._rule_scores, self.arms))
         return readable(self._indexed(what.join(rules), "arm"), decimals=1)
 
     def check(self) -> None:
@@ -214,9 +224,26 @@ class Comparison:
         """The columns in which a run agrees with its partners in the other arms."""
         return [*self.by, "seed", "split"] if self.unit == "split" else [*self.by, "seed"]
 
+    def _rule_scores(self, arm: Arm) -> dict[str, float]:
+        return rule_scores(arm.records, "f1" if self.metric == "f1" else "accuracy")
+
+    def _row_of_arm(self, arm: Arm) -> dict[str, Any]:
+        records, first = arm.records, arm.records[0]
+        row = arm.cell | {"arm": arm.name, "majority": first.metrics["majority"]}
+        row["collapsed"] = sum(record.collapsed for record in records)
+        row["accuracy"] = score(records, "accuracy")
+        row[f"{self.unit}s"] = len(set(map(unit_of, records)))
+        if self.unit == "split":  # each may have several repeats
+            row["runs"] = len(records)
+        row |= {metric: score(records, metric) for metric in (self.metric, "auc", "log_loss")}
+        row["best_rule"], row["best_rule_score"] = next(iter(self._rule_scores(arm).items()))
+        row["backbone"] = "trained" if first.settings.train_backbone else "frozen"
+        row["trained_parameters"] = first.metrics.get("trained_parameters", math.nan)
+        return row | {"paper": arm.paper, "learned": arm.learned}
+
     def _indexed(self, table: pd.DataFrame, last: str) -> pd.DataFrame:
         """A column that is the same in every row, such as the only model, is left out."""
-        varying = [key for key in self.by if key == "task" or self.arms[key].nunique() > 1]
+        varying = [key for key in self.by if key == "task" or self.runs[key].nunique() > 1]
         return table.set_index([*varying, last]).drop(columns=self.by, errors="ignore")
 
 
@@ -246,77 +273,40 @@ def compare(
         metric: What the verdicts are about, "accuracy", "f1" or "auc". The others are shown too.
         margin: The size below which an effect counts as none.
     """
-    by, runs = list(by), _one_configuration_each(runs, by)
-    cell_numbers = runs.groupby(by, sort=False, dropna=False).ngroup()
-    runs = runs.iloc[cell_numbers.argsort(kind="stable")]  # a cell's arms stand together
-    unit = "split" if "split" in runs else "seed"
-    arms = summary(runs, [*by, "arm"]).drop(columns="seeds")
-    firsts = runs.drop_duplicates([*by, "arm"]).to_dict("records")
-    arms[f"{unit}s"] = [len(set(map(unit_of, records))) for records in arms["records"]]
-    if unit == "split":  # each may have several repeats
-        arms["runs"] = arms["records"].map(len)
-    for name in dict.fromkeys([metric, "auc", "log_loss"]):
-        arms[name] = [score(records, name) for records in arms["records"]]
-    best = [
-        next(iter(rule_scores(records, "f1" if metric == "f1" else "accuracy").items()))
-        for records in arms["records"]
-    ]
-    arms[["best_rule", "best_rule_score"]] = pd.DataFrame(best)
-    arms["backbone"] = ["trained" if first["train_backbone"] else "frozen" for first in firsts]
-    arms["trained_parameters"] = [first.get("trained_parameters", math.nan) for first in firsts]
-    arms["paper"] = [_printed_effect(printed, f, {f["arm"]: 1}) for f in firsts]
-
-    rows = []
-    for cell, group in arms.groupby(by, sort=False):
-        records = dict(zip(group["arm"], group["records"], strict=True))
+    runs = _one_configuration_each(runs, by)
+    arms: list[Arm] = []
+    found: list[Effect] = []
+    for values, in_cell in runs.groupby(list(by), sort=False, dropna=False):
+        by_name = dict(iter(in_cell.groupby("arm", sort=False)))
         # Always answering yes can have a high F1, and a constant answer has no AUC to beat.
         judged_by = "accuracy" if metric == "accuracy" else "balanced_accuracy"
-        is_learned = learned(records.get(baseline, group["records"].iloc[0]), judged_by)
-        arms.loc[group.index, "learned"] = is_learned
-        first = firsts[group.index[0]]
-        for name, weights, arm in _effects_of(list(records), baseline, favoured, effects):
-            claimed = _printed_effect(printed, first, weights)
-            terms = [(weight, records[own]) for own, weight in weights.items()]
-            ours = _effect(terms, metric)
-            how = {"learned": is_learned}
-            how["as_published"] = first.get("as_published", False) and not math.isnan(claimed)
-            others = [other for other in ("accuracy", "auc", "log_loss") if other != metric]
-            rows.append(
-                dict(zip(by, cell, strict=True))
-                | ({"arm": arm} if arm else {})
-                | {"effect": name, "gain": ours, "paper_gain": claimed}
-                | {"verdict": verdict(ours, claimed, unit=unit, margin=margin, **how)}
-                | {f"{other}_gain": _effect(terms, other) for other in others}
-                | {"terms": terms, **how}
-            )
-    empty = [*by, "effect", "gain", "paper_gain", "verdict", "terms", "learned"]
-    table = pd.DataFrame(rows, columns=None if rows else [*empty, "as_published"])
-    return Comparison(runs, arms, table.astype({"learned": bool}), by, metric, unit)
+        judged = by_name.get(baseline, next(iter(by_name.values())))
+        is_learned = learned(judged["record"], judged_by)
+        cell, named = dict(zip(by, values, strict=True)), {}
+        for name, own in by_name.items():
+            first = own.iloc[0]
+            scale = bool(first.get("as_published", False)), first.get("profile", "")
+            paper = _printed_score(printed, first)
+            named[name] = Arm(cell, name, tuple(own["record"]), paper, is_learned, *scale)
+        arms += named.values()
+        found += _effects_of(named, baseline, favoured, effects)
+    return Comparison(runs, arms, found, list(by), metric, margin)
 
 
 def findings(comparison: Comparison) -> list[str]:
     """A Markdown list: each effect with its verdict, and then the cells that were not learned."""
     lines = [
         f"- {claim}"
-        for effect in comparison.effects["effect"].unique()
+        for effect in dict.fromkeys(effect.name for effect in comparison.effects)
         for claim in comparison.claims(f"{effect}: is it above zero?", effect)
     ]
     return lines + comparison.caveats()
 
 
-def describe(cell: Any, keys: Sequence[str], run: Record | None = None) -> str:
-    """A cell in words, such as "gpt2 on SST-2, P-tuning". `run` is one of its runs."""
-    model = run.settings.model if run else cell["model"] if "model" in keys else ""
-    task = task_title(cell["task"]) if "task" in keys else ""
-    rest = [
-        PROMPT_NAMES.get(cell[key], str(cell[key])) for key in keys if key not in ("model", "task")
-    ]
-    return ", ".join(filter(None, [" on ".join(filter(None, [PurePath(model).name, task])), *rest]))
-
-
 def _one_configuration_each(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """A further configuration within an arm is named by how it differs from the arm's first."""
-    runs = runs[~runs.assign(record=runs["record"].map(_identity)).duplicated(["arm", "record"])]
+    requests = [str((record.config, record.data["fingerprint"])) for record in runs["record"]]
+    runs = runs[~runs.assign(request=requests).duplicated([*by, "arm", "request"])]
     runs = runs.reset_index(drop=True)
     for _, arm in runs.groupby([*by, "arm"]):
         settings = arm[varying_settings(arm, by)].map(str)
@@ -326,48 +316,32 @@ def _one_configuration_each(runs: pd.DataFrame, by: Sequence[str]) -> pd.DataFra
     return runs
 
 
-def _identity(record: Record) -> str:
-    return str((record.config, record.data["fingerprint"]))
-
-
 def _effects_of(
-    arms: list[str], baseline: str, favoured: str | None, named: Mapping[str, Weights] | None
-) -> list[tuple[str, Weights, str | None]]:
-    """Each effect that a cell has the arms for: its name, its weights, and whose it is."""
-    effects: list[tuple[str, Weights, str | None]]
+    arms: Mapping[str, Arm],
+    baseline: str,
+    favoured: str | None,
+    named: Mapping[str, Weights] | None,
+) -> list[Effect]:
+    """Each effect that a cell has the arms for."""
+    wanted: list[tuple[str, Weights, str | None]]
     if named:
-        effects = [(name, weights, None) for name, weights in named.items()]
+        wanted = [(name, weights, None) for name, weights in named.items()]
     elif favoured:
-        effects = [(f"{favoured} over {a}", {favoured: 1, a: -1}, a) for a in arms if a != favoured]
+        wanted = [(f"{favoured} over {a}", {favoured: 1, a: -1}, a) for a in arms if a != favoured]
     else:
-        effects = [(f"{a} over {baseline}", {a: 1, baseline: -1}, a) for a in arms if a != baseline]
-    return [effect for effect in effects if effect[1].keys() <= set(arms)]
+        wanted = [(f"{a} over {baseline}", {a: 1, baseline: -1}, a) for a in arms if a != baseline]
+    return [
+        Effect(name, [(weight, arms[arm]) for arm, weight in weights.items()], whose)
+        for name, weights, whose in wanted
+        if weights.keys() <= arms.keys()
+    ]
 
 
-def _effect(terms: Sequence[tuple[float, Sequence[Record]]], metric: str) -> Estimate:
-    """A weighted sum of arms, on the seeds, or the splits' repeats, that all of them have."""
-    shared = set.intersection(*(set(map(_pair_of, runs)) for _, runs in terms))
-    if not shared:
-        raise ValueError("The arms of an effect have no seed in common to be compared on.")
-    paired = [(w, [run for run in runs if _pair_of(run) in shared], metric) for w, runs in terms]
-    if [weight for weight, _ in terms] == [1, -1]:
-        return gain(paired[0][1], paired[1][1], metric)
-    return contrast(paired)
-
-
-def _pair_of(run: Record) -> tuple[int, int]:
-    """What a run has in common with its partners in the other arms."""
-    return unit_of(run), run.settings.seed
-
-
-def _printed_effect(
-    printed: pd.DataFrame | None, run: Mapping[str, Any], weights: Weights
-) -> float:
-    """The paper's value of an effect in this run's cell, or NaN if it does not print that cell."""
+def _printed_score(printed: pd.DataFrame | None, run: pd.Series) -> float:
+    """What the paper prints for this run's arm and cell, or NaN."""
     if printed is None:
         return math.nan
-    where = {key: run[key] for key in printed.columns.drop(["arm", "value"])}
+    where = {key: run[key] for key in printed.columns.drop("value")}
     where["task"] = base_name(run["task"])
     rows = printed[(printed[list(where)] == pd.Series(where, dtype=object)).all(axis="columns")]
-    scores = dict(zip(rows["arm"], rows["value"], strict=True))
-    return sum(weight * scores.get(arm, math.nan) for arm, weight in weights.items())
+    return float(rows["value"].mean())

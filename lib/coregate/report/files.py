@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from coregate.report.stats import Estimate
+from coregate.report.intervals import Estimate
 from coregate.tables.writing import spreadsheet_safe
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {

@@ -13,9 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from coregate.report.comparison import Comparison, describe
+from coregate.report.comparison import Comparison
+from coregate.report.effects import describe
+from coregate.report.intervals import Estimate
 from coregate.report.metrics import METRIC_NAMES
-from coregate.report.stats import Estimate
 from coregate.runs.record import Record
 
 STYLE: Any = {
@@ -50,29 +51,30 @@ def comparison_plot(comparison: Comparison, title: str) -> Figure:
     Cells that differ only in their prompt share a row. `figure.axes` lists the panels row by row.
     """
     metric, keys = comparison.metric, [key for key in comparison.by if key != "prompt"]
-    name, panels = METRIC_NAMES[metric], comparison.arms.groupby(keys, sort=False)
-    effects_of = dict(iter(comparison.effects.groupby(keys, sort=False)))
+    name, panels = METRIC_NAMES[metric], comparison.arm_table.groupby(keys, sort=False)
+    effects_of = dict(iter(comparison.effect_table.groupby(keys, sort=False)))
     heights = [0.95 + 0.34 * max(len(arms), len(effects_of.get(cell, ()))) for cell, arms in panels]
     figure = plt.figure(figsize=(10, sum(heights) + 0.8))
     axes = figure.subplots(len(heights), 2, squeeze=False, height_ratios=heights)
     for (left, right), (cell, arms) in zip(axes, panels, strict=True):
-        methods, first = [_method(records[0]) for records in arms["records"]], arms.iloc[0]
+        runs, first = [comparison.arms[row].records[0] for row in arms.index], arms.iloc[0]
+        methods = list(map(_method, runs))
         rule, rule_score = (
             ("chance", 50) if metric == "auc" else first[["best_rule", "best_rule_score"]]
         )
         interval_plot(left, _labels(arms, "arm"), arms[metric], methods, arms["paper"], rule_score)
-        left.set_title(describe(first, keys, first["records"][0]))
+        left.set_title(describe(first, keys, runs[0]))
         left.set_xlabel(f"{name[0].upper()}{name[1:]} (%); dashed: {rule}")
 
-        effects = effects_of.get(cell, comparison.effects[:0])
-        methods = [_method(terms[0][1][0]) for terms in effects["terms"]]
+        effects = effects_of.get(cell, comparison.effect_table[:0])
+        methods = [_method(comparison.effects[row].first.records[0]) for row in effects.index]
         labels = _labels(effects, "effect")
         interval_plot(right, labels, effects["gain"], methods, effects["paper_gain"], 0)
         right.set_xlabel(f"Paired difference in {name} (points)")
         if not arms["learned"].any():
             right.set_title("Not learned, so no verdict", color="0.4")
             right.set_facecolor("0.95")
-    handles = legend_handles(comparison.unit, comparison.effects["paper_gain"].notna().any())
+    handles = legend_handles(comparison.unit, comparison.effect_table["paper_gain"].notna().any())
     figure.suptitle(title)
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
     return figure

@@ -12,7 +12,8 @@ import pandas as pd
 
 from coregate.classifier.settings import Settings
 from coregate.data.catalog import task_title
-from coregate.report.stats import Estimate, check_same_data, gain, over_seeds, score
+from coregate.report.intervals import Estimate, over_seeds
+from coregate.report.stats import check_same_data, gain, score
 from coregate.runs.jobs import digest
 from coregate.runs.record import Record
 from coregate.utils.checks import one_of

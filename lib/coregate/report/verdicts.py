@@ -3,14 +3,15 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 
+from coregate.report.intervals import Estimate
 from coregate.report.metrics import by_row
-from coregate.report.stats import Estimate, check_same_data
+from coregate.report.stats import check_same_data
 from coregate.runs.record import Record
 from coregate.utils.checks import one_of
 
@@ -43,6 +44,8 @@ class Claim:
     margin: float = MARGIN
     paper: float = math.nan
     paper_note: str = ""  # how the paper's number differs in kind from ours
+    # Its `effect`, `metric`, `profile` and cell, by which the study's plan knows it.
+    about: dict[str, Any] = field(default_factory=dict)
     primary: int | None = None  # its number in docs/study.md, if it was named before its runs
 
     @classmethod

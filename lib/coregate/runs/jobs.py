@@ -145,9 +145,10 @@ class Run(Job):
     _: KW_ONLY
     curve: Curve | None = None
     osgr: Osgr | None = None
-    # What tells it from other runs on its task in a table, such as "480 steps". No part of its key.
-    setup: str = field(default="", compare=False)
-    arm: str = field(default="", compare=False)  # likewise, the name of its arm in a notebook
+    # Its place in a notebook, which is no part of its key.
+    setup: str = field(default="", compare=False)  # such as "480 steps"
+    arm: str = field(default="", compare=False)
+    profile: str = field(default="", compare=False)
 
     def models(self) -> list[str]:
         settings = self.settings
