@@ -376,3 +376,31 @@ def test_a_resumed_run_is_the_unbroken_one_and_the_best_checkpoint_is_loaded(
     best.train()
     losses = [entry["eval_loss"] for entry in best.state.log_history if "eval_loss" in entry]
     assert best.evaluate()["eval_loss"] == losses[1] != losses[3]
+
+
+def test_a_subclass_that_calls_the_model_itself_still_gets_joined_rows(tiny, tmp_path):
+    class WithOwnLoss(CoReTrainer):
+        def compute_loss(self, model, inputs, **_):
+            return model(**inputs).loss
+
+    rows, model = made_up_rows(4), build(tiny["llama"], "lora")
+    expected = by_hand(model, pairs(rows))
+    assert_same_step(one_step(model, rows, tmp_path, 4, kind=WithOwnLoss), expected)
+
+
+@pytest.mark.parametrize("family", ["llama4_text", "rwkv", "bart"])
+def test_a_model_of_an_unusual_build_is_joined_or_refused(tmp_path, family):
+    sizes = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 8}
+    sizes |= {"intermediate_size_mlp": 8, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes |= {"num_local_experts": 2, "head_dim": 8, "decoder_layers": 1}
+    if family != "bart":
+        del sizes["decoder_layers"]
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **sizes))
+    rows = made_up_rows(4)
+    if family == "bart":  # whose loss does not shift the labels
+        with pytest.raises(ValueError, match="the decoder of an encoder-decoder"):
+            one_step(model, rows, tmp_path, 4)
+    else:
+        expected = by_hand(model, pairs(rows))
+        assert_same_step(one_step(model, rows, tmp_path, 4), expected)

@@ -85,13 +85,8 @@ class CoReTrainer(Trainer):
             self._epochs.count.update(scored=sum(bool((b["labels"] >= 0).any()) for b in batches))
             return batches, count
 
-        scored = 0
-        for batch in batches:
-            is_token, labels = _tokens_and_labels(batch, _prompt_length(self.model))
-            groups = _groups(is_token.sum(1).tolist(), self.sequence_size, _positions(self.model))
-            joined = sum(len(group) for group in groups if len(group) > 1)
-            self._epochs.count.update(rows=len(labels), joined=joined)
-            scored += int((labels != UNSCORED).sum())
+        by_batch = [_tokens_and_labels(batch, _prompt_length(self.model))[1] for batch in batches]
+        scored = sum(int((labels != UNSCORED).sum()) for labels in by_batch)
         self._epochs.count.update(scored=scored)
         if count is None:
             return batches, None
@@ -102,24 +97,21 @@ class CoReTrainer(Trainer):
             total = total / self.args.n_gpu
         return batches, total.expand_as(count)  # DataParallel takes one copy for each GPU
 
-    def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        """`Trainer`'s loss, with the rows joined inside the decoder."""
-        if self.sequence_size == 1 or not (model.training and torch.is_grad_enabled()):
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """`Trainer`'s step, with the rows joined inside the decoder."""
+        if self.sequence_size == 1:
+            return super().training_step(model, inputs, *args, **kwargs)
         prompt = _prompt_length(self.model)
-        is_token, labels = _tokens_and_labels(inputs, prompt)
+        is_token, labels = _tokens_and_labels(self._prepare_inputs(inputs), prompt)
         inputs = {**inputs, "attention_mask": is_token[:, prompt:].long()}
         inputs["labels"] = labels[:, prompt:]
 
-        # Logits at the unscored positions are needed only if other code than ours may read them.
-        has_own_loss = super().compute_loss.__func__ is not Trainer.compute_loss
-        all_logits = return_outputs or has_own_loss or self.compute_loss_func or self.args.n_gpu > 1
-        scored = None if all_logits else labels[:, 1:] != UNSCORED
+        # Logits at the unscored positions are needed only if other code than Trainer's reads them.
+        has_own_loss = type(self).compute_loss is not Trainer.compute_loss or self.compute_loss_func
+        scored = None if has_own_loss or self.args.n_gpu > 1 else labels[:, 1:] != UNSCORED
         # A CPU pays for all padding, and a GPU for each pass. Processes must all take one pass.
         fill = 0.0 if self.args.world_size > 1 else 0.9 if is_token.is_cpu else 0.7
-        joiner = _Joiner(self.sequence_size, _positions(self.model), fill, scored)
+        joiner = _Joiner(self.sequence_size, _positions(self.model), fill, is_token, scored)
 
         with ExitStack() as hooks:
             decoder = _decoder(self.model)
@@ -135,9 +127,10 @@ class CoReTrainer(Trainer):
                     hooks.enter_context(hook)
                 else:
                     inputs["labels"] = targets
-            loss = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+            loss = super().training_step(model, inputs, *args, **kwargs)
         if not joiner.passes:
             raise ValueError(f"CoReTrainer cannot reach the decoder of {type(model).__name__}.")
+        self._epochs.count.update(rows=len(labels), joined=sum(joiner.joined.values()))
         return loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
@@ -183,15 +176,20 @@ class _Joiner:
     positions leave the decoder, as one row.
     """
 
-    def __init__(self, size: int, positions: int, fill: float, scored: Tensor | None) -> None:
-        self.size, self.positions, self.fill, self.scored = size, positions, fill, scored
-        self.passes: dict[nn.Module, Any] = {}  # by decoder, since DataParallel makes copies
+    def __init__(
+        self, size: int, positions: int, fill: float, is_token: Tensor, scored: Tensor | None
+    ) -> None:
+        self.size, self.positions, self.fill = size, positions, fill
+        self.is_token, self.scored = is_token, scored
+        # Both are by decoder, since DataParallel makes a copy for each part of the batch.
+        self.passes: dict[nn.Module, Any] = {}
+        self.joined: dict[nn.Module, int] = {}
 
     def join(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Plan the passes, and give the decoder the first one in place of the batch."""
         options = dict(zip(["input_ids"], args, strict=False)) | kwargs
         ids, vectors = options.pop("input_ids", None), options.pop("inputs_embeds", None)
-        is_token = options.pop("attention_mask").bool()  # (B, T)
+        is_token = options.pop("attention_mask", self.is_token).bool()  # (B, T); RWKV is given none
         options.pop("position_ids", None)
         if vectors is None and hasattr(decoder.get_input_embeddings(), "neftune_noise_alpha"):
             vectors = decoder.get_input_embeddings()(ids)  # the noise depends on the batch's shape
@@ -199,6 +197,7 @@ class _Joiner:
 
         places = torch.arange(is_token.numel(), device=is_token.device).view_as(is_token)
         groups = _groups(is_token.sum(1).tolist(), self.size, self.positions)
+        self.joined[decoder] = sum(len(group) for group in groups if len(group) > 1)
         sequences = [places[group][is_token[group]] for group in groups]
         passes: list[list[Tensor]] = []
         for sequence in sorted(sequences, key=len, reverse=True):
@@ -300,7 +299,10 @@ def _prompt_length(model: Any) -> int:
 
 
 def _decoder(model: Any) -> Any:
-    body = (model.get_base_model() if _method(model) else model).base_model
+    backbone = model.get_base_model() if _method(model) else model
+    body = backbone.base_model
+    if body is backbone:  # as in Llama 4
+        body = getattr(backbone, "model", backbone)
     return getattr(body, "decoder", body)  # OPT calls the one inside
 
 
@@ -366,6 +368,7 @@ def _check_joinable(trainer: CoReTrainer) -> None:
         ),
         "DataCollatorWithFlattening": isinstance(trainer.data_collator, DataCollatorWithFlattening),
         "output_router_logits": getattr(model.config, "output_router_logits", False),
+        "the decoder of an encoder-decoder model": hasattr(model.config, "decoder_layers"),
         "a model from torch.compile": hasattr(model, "_orig_mod"),
     }
     names = [name for name, applies in refused.items() if applies]

@@ -289,3 +289,39 @@ def test_counting_its_calls_does_not_change_an_entry_but_another_start_does(star
         assert identity() != before
     run_cell(cell.replace("1", "7", 1))
     assert identity() != before
+
+
+@pytest.mark.parametrize(
+    ("start", "use", "change"),
+    [
+        ("import argparse; config = argparse.Namespace(a=1)", "config.a", "config.a = 2"),
+        ("import peft; config = peft.LoraConfig(r=4)", "config", "config.r = 8"),
+        ("import pandas; table = pandas.DataFrame([1])", "table", "table.iloc[0, 0] = 2"),
+        ("class Config:\n    _SCALE = 1", "Config._SCALE", "Config._SCALE = 2"),
+        ("config = {}", "config.get('a')", "config['a'] = 2"),
+        ("heat = 1", "x.heat *= heat", "heat = 2"),
+        ("import numpy as np; size = 1", "np.append(x, size)", "size = 2"),
+    ],
+)
+def test_any_value_that_an_entry_reads_is_part_of_it(start, use, change):
+    namespace = run_cell(f'{start}\n@coregate.register("loss", "mine")\ndef mine(x):\n    {use}')
+    before = identity()
+    exec(change, namespace)
+    assert identity() != before
+
+
+def test_a_module_that_is_edited_and_not_reloaded_does_not_pass_for_the_new_code(
+    tmp_path, monkeypatch
+):
+    (file := tmp_path / "edited.py").write_text("def scale():\n    return 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    run_cell('import edited\n@coregate.register("loss", "mine")\ndef mine():\n    edited.scale()')
+    file.write_text("def scale():\n    return 30\n")
+    still_old = identity()
+    importlib.reload(sys.modules["edited"])
+    assert identity() != still_old
+
+
+def test_an_ordinary_entry_has_the_digest_under_which_0_2_0_stored_its_records():
+    run_cell(CELL)
+    assert identity() == "2c13c7d9362b357a"

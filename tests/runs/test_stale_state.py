@@ -243,3 +243,10 @@ def test_a_measurement_s_key_follows_its_code_and_its_model_s_folder(own_copy):
     before = first.key
     (own_copy / "config.json").write_text("{}")
     assert first.key != before
+
+
+def test_a_measurement_s_key_ignores_a_variable_that_is_named_like_an_attribute():
+    run_cell("def measure(task):\n    return {'name': task.name}", namespace := {"name": "a"})
+    before = Measurement("cb", "m", namespace["measure"]).key
+    namespace["name"] = "b"
+    assert Measurement("cb", "m", namespace["measure"]).key == before

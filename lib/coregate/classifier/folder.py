@@ -138,7 +138,7 @@ def settings_of(folder: Path, manifest: Manifest, check_code: bool) -> Settings:
         settings = Settings.from_json(manifest.settings | earlier)
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(folder, error) from error
-    entries = registry.identities(settings, into_modules=manifest.format > 3)
+    entries = registry.identities(settings, deep=manifest.format > 3)
     for kind, then in manifest.registered.items():
         name = getattr(settings, registry.KINDS.get(kind, "model"))
         number, _, code = str(then).partition("-")

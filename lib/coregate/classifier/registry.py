@@ -31,11 +31,11 @@ class Entry:
     version: int
     code: Code | str  # in a worker, which cannot read the source: the sender's digest of it
 
-    def digest(self, *, into_modules: bool = True) -> str:
+    def digest(self, *, deep: bool = True) -> str:
         """A digest of its code, and of the user's functions and values that the code refers to."""
         if isinstance(self.code, str):
             return self.code
-        return self.code.digest(into_modules=into_modules)
+        return self.code.digest(deep=deep)
 
 
 _users: dict[tuple[str, str], Entry] = {}
@@ -85,10 +85,10 @@ def named_by(settings: object) -> dict[str, Entry]:
     return {key[0]: _users[key] for key in keys if key in _users}
 
 
-def identities(settings: object, *, into_modules: bool = True) -> dict[str, str]:
+def identities(settings: object, *, deep: bool = True) -> dict[str, str]:
     """By kind, what tells those entries from any others: a version and the code's digest."""
     return {
-        kind: f"{entry.version}-{entry.digest(into_modules=into_modules)}"
+        kind: f"{entry.version}-{entry.digest(deep=deep)}"
         for kind, entry in named_by(settings).items()
     }
 

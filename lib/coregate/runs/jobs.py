@@ -200,7 +200,8 @@ class Measurement(Job):
     def __post_init__(self) -> None:
         super().__post_init__()
         is_library_s = inspect.isfunction(self.measure) and is_installed(self.measure)
-        object.__setattr__(self, "code", "" if is_library_s else Code(self.measure).digest())
+        code = "" if is_library_s else Code(self.measure, only_loaded=True).digest()
+        object.__setattr__(self, "code", code)
 
     def models(self) -> list[str]:
         names: list[str] = []

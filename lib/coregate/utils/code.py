@@ -4,8 +4,10 @@ It covers the code, and all functions and values of the user's that the code ref
 layout and whatever is installed play no part.
 """
 
+import argparse
 import ast
 import copy
+import dis
 import hashlib
 import importlib.util
 import inspect
@@ -14,7 +16,9 @@ import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 
@@ -23,35 +27,41 @@ class Code:
 
     What the code changes by itself, such as a counter of calls or a log, counts as it was when this
     object was made. Otherwise every call would make it another function.
+
+    Stored digests of registered entries take a global for referred to if its name occurs at all,
+    even as an attribute. With `only_loaded`, the code must load it.
     """
 
-    def __init__(self, target: Any) -> None:
-        self.target = target
-        self._changed_names: set[str] = set()
-        self._first_values: dict[tuple[int, str], Any] = {}
+    def __init__(self, target: Any, *, only_loaded: bool = False) -> None:
+        self.target, self.only_loaded = target, only_loaded
+        self._changed: set[tuple[str, Any]] = set()
+        self._first_values: dict[tuple[int, Any], Any] = {}
         self._logs: set[int] = set()
         self._kept: list[Any] = []  # whatever is known by its id, which must stay its own
         parts = list(self._parts(target, set(), True))
-        for part in parts:
-            self._changed_names |= _names_changed_by(part)
-        # Lists and dicts that start empty are logs and caches, however they are filled.
-        self._kept += [x for x in parts if isinstance(x, list | dict | set) and not x]
-        self._logs = set(map(id, self._kept))
+        nodes = [node for part in parts for node in ast.walk(_tree_of(part) or ast.Pass())]
+        self._changed = {change for node in nodes for change in _changed_by(node)}
+        # A list or dict that starts empty is a log or a cache, unless the code fills none at all.
+        self._empty = [x for x in parts if isinstance(x, list | dict | set) and not x]
+        self._fills = not nodes or any(map(_may_fill, nodes))
+        self._logs = set(map(id, self._empty))
         self.digest()  # which takes the first values
 
-    def digest(self, *, into_modules: bool = True) -> str:
-        """Without `into_modules`, `helper.scale` is only a name, as in saved models of format 3."""
-        texts = map(_text_of, self._parts(self.target, self._logs, into_modules))
+    def digest(self, *, deep: bool = True) -> str:
+        """Unless it is `deep`, it is that of saved-model format 3, which left out a user's modules,
+        a class's private attributes, and what a library's objects hold."""
+        logs = {id(x) for x in self._empty if self._fills or not x or not deep}
+        texts = map(_text_of, self._parts(self.target, logs, deep))
         return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
 
-    def _parts(self, thing: Any, seen: set[int], into_modules: bool) -> Iterator[Any]:
+    def _parts(self, thing: Any, seen: set[int], deep: bool) -> Iterator[Any]:
         """`thing` and all that it refers to, as far as an installed library."""
         if id(thing) not in seen:
             yield thing
-            for part in self._inside(thing, into_modules):
-                yield from self._parts(part, seen | {id(thing)}, into_modules)
+            for part in self._inside(thing, deep):
+                yield from self._parts(part, seen | {id(thing)}, deep)
 
-    def _inside(self, thing: Any, into_modules: bool) -> list[Any]:
+    def _inside(self, thing: Any, deep: bool) -> list[Any]:
         if isinstance(thing, list | tuple):
             return list(thing)
         if isinstance(thing, dict):
@@ -63,34 +73,34 @@ class Code:
             return [thing.__func__, getattr(thing, "__self__", None)]
         if isinstance(thing, property):
             return [thing.fget]
-        if inspect.ismodule(thing):
-            return []
+        if inspect.ismodule(thing):  # its attributes are those that a function names
+            return [None]
         if hasattr(thing, "state_dict") and not inspect.isclass(thing):  # a torch module
             options = {name: x for name, x in vars(thing).items() if not name.startswith("_")}
             options = dict(zip(options, self._values(thing, options), strict=True))
             return [type(thing), options, thing.state_dict()]
-        if is_installed(thing):
-            return [getattr(thing, "__wrapped__", None)]  # as under torch.no_grad
+        if is_installed(thing):  # which may wrap a user's function, as torch.no_grad does
+            return [getattr(thing, "__wrapped__", None), *(_held_by(thing) if deep else [])]
         if inspect.isfunction(thing):
-            return self._inside_function(thing, into_modules)
+            return self._inside_function(thing, deep)
         if inspect.isclass(thing):
-            own = {n: x for n, x in vars(thing).items() if callable(x) or not n.startswith("_")}
+            hidden = ("__", "_abc_") if deep else "_"
+            own = {n: x for n, x in vars(thing).items() if callable(x) or not n.startswith(hidden)}
             return [*thing.__bases__, *self._values(thing, own)]
         return [type(thing), getattr(thing, "__dict__", None)]
 
-    def _inside_function(self, function: Any, into_modules: bool) -> list[Any]:
+    def _inside_function(self, function: Any, deep: bool) -> list[Any]:
         code, names = function.__code__, sorted(_names_in(function.__code__))
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        variables = dict(zip(code.co_freevars, cells, strict=True))
-        variables |= {
-            name: function.__globals__[name] for name in names if name in function.__globals__
-        }
-        inside = [
-            function.__defaults__,
-            function.__kwdefaults__,
-            *self._values(function, variables),
-        ]
-        if not into_modules:
+        variables = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it is not assigned yet
+                variables[name] = cell.cell_contents
+        for name in sorted(_loaded_by(code)) if self.only_loaded else names:
+            if name in function.__globals__:
+                variables[name] = function.__globals__[name]
+        inside = [function.__defaults__, function.__kwdefaults__]
+        inside += self._values(function, variables, "variable")
+        if not deep:
             return inside
         # Of a user's modules, it refers to those attributes whose names occur in its code.
         modules = list(filter(_is_own_module, [*variables.values(), *_imported_by(function)]))
@@ -100,35 +110,47 @@ class Code:
             modules += [x for x in used.values() if _is_own_module(x) and x not in modules]
         return inside
 
-    def _values(self, owner: Any, named: Mapping[Any, Any]) -> list[Any]:
+    def _values(self, owner: Any, named: Mapping[Any, Any], kind: str = "member") -> list[Any]:
         """The values of `named`, with the first value of any that the code changes."""
         values = []
         for name, value in named.items():
-            key, is_state = (id(owner), name), not callable(value) and id(value) not in self._logs
-            if name in self._changed_names and is_state and key not in self._first_values:
+            key = id(owner), name
+            is_state = not (callable(value) or inspect.ismodule(value) or id(value) in self._logs)
+            if (kind, name) in self._changed and is_state and key not in self._first_values:
                 self._first_values[key] = copy.deepcopy(value)
                 self._kept.append(owner)
             values.append(self._first_values.get(key, value))
         return values
 
 
-def _names_changed_by(part: Any) -> set[str]:
-    """The variables, attributes and keys that a function rebinds, adds to or appends to."""
-    names = set()
-    for node in ast.walk(_tree_of(part) or ast.Pass()):
-        match node:
-            case ast.Global() | ast.Nonlocal():
-                names.update(node.names)
-            case (
-                ast.AugAssign(target=ast.Attribute(attr=name))
-                | ast.AugAssign(target=ast.Subscript(slice=ast.Constant(str(name))))
-                | ast.AugAssign(
-                    target=ast.Subscript(value=ast.Name(name) | ast.Attribute(attr=name))
-                )
-                | ast.Attribute(value=ast.Name(name) | ast.Attribute(attr=name), attr="append")
-            ):
-                names.add(name)
-    return names
+def _held_by(thing: Any) -> list[Any]:
+    """The content of a library's object that is plain data, such as a LoraConfig or a DataFrame."""
+    if inspect.isclass(thing):
+        return []
+    is_printed_whole = getattr(getattr(thing, "__dataclass_params__", None), "repr", False)
+    if is_printed_whole or isinstance(thing, SimpleNamespace | argparse.Namespace):
+        return [getattr(thing, "__dict__", None)]
+    return [thing.to_csv()] if hasattr(type(thing), "to_numpy") and hasattr(thing, "to_csv") else []
+
+
+def _changed_by(node: ast.AST) -> list[tuple[str, str]]:
+    """The variables, or else the attributes and keys, that it rebinds, adds to or appends to."""
+    match node:
+        case ast.Global(names) | ast.Nonlocal(names):
+            return [("variable", name) for name in names]
+        case ast.AugAssign(ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name)))):
+            return [("member", name)]
+        case ast.AugAssign(ast.Subscript(held)) | ast.Attribute(held, "append"):
+            if isinstance(held, ast.Name):
+                return [("variable", held.id)]
+            return [("member", held.attr)] if isinstance(held, ast.Attribute) else []
+    return []
+
+
+def _may_fill(node: ast.AST) -> bool:
+    is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    adders = ("append", "extend", "insert", "add", "update", "setdefault")
+    return is_store or isinstance(node, ast.AugAssign) or getattr(node, "attr", None) in adders
 
 
 def _imported_by(function: Any) -> Iterator[Any]:
@@ -145,11 +167,19 @@ def _imported_by(function: Any) -> Iterator[Any]:
 
 
 def _tree_of(part: Any) -> ast.Module | None:
-    """A user's function as syntax. One typed at a prompt, or a lambda in a statement, has none."""
+    """A user's function as syntax. It has none if it was typed at a prompt, is a lambda within a
+    statement, or comes from a file that was edited after it was imported."""
     if inspect.isfunction(part) and not is_installed(part):
+        code, file = part.__code__, Path(part.__code__.co_filename)
         with suppress(OSError, SyntaxError):
-            return ast.parse(textwrap.dedent(inspect.getsource(part.__code__)))
+            if not file.is_file() or code in _all_code(_compiled(file.read_bytes())):
+                return ast.parse(textwrap.dedent(inspect.getsource(code)))
     return None
+
+
+@cache
+def _compiled(source: bytes) -> CodeType:
+    return compile(source, "", "exec", dont_inherit=True)
 
 
 def _text_of(part: Any) -> str:
@@ -191,8 +221,20 @@ def _is_library(module: str, file: str) -> bool:
     return module.partition(".")[0] == "coregate" or is_built_in or is_in_python
 
 
-def _names_in(code: Any) -> set[str]:
-    return set(code.co_names).union(*map(_names_in, filter(inspect.iscode, code.co_consts)))
+def _all_code(code: CodeType) -> list[CodeType]:
+    return [
+        code,
+        *(x for inner in filter(inspect.iscode, code.co_consts) for x in _all_code(inner)),
+    ]
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return {name for own in _all_code(code) for name in own.co_names}
+
+
+def _loaded_by(code: CodeType) -> set[str]:
+    steps = (step for own in _all_code(code) for step in dis.get_instructions(own))
+    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
 
 
 def _bytecode(code: Any) -> list[Any]:
