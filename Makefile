@@ -72,7 +72,7 @@ lab: $(READY)
 notebooks: $(READY)
 	$(BIN)/python tools/publish.py --workers $(WORKERS) $(ARGS)
 
-# Trains, on several workers, whichever runs of docs/study.md have no record.
+# Trains, on several workers, whichever of the notebooks' runs have no record.
 STUDY := $(filter table% figure% appendix% igate% beyond%,$(NOTEBOOKS))
 study: $(READY)
 	mkdir -p figures/executed/$(PROFILE)

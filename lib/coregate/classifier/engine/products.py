@@ -1,9 +1,8 @@
 """A backbone's matrix products on x86 by oneDNN, where that is faster than torch's own way.
 
-In fp32 it is so for the few rows that reach the output layer. It is so in the blocks too on AMD's
-processors with AVX512, which torch's MKL does not use there.
+In fp32 it is so on AMD's processors with AVX512, which torch's MKL does not use there.
 In bf16 torch uses oneDNN by itself, but rearranges a weight for every product. For a frozen weight
-we do that once, which doubles the rate of a product with a few hundred rows.
+we do that once.
 """
 
 import math
@@ -26,10 +25,8 @@ _ARRANGED = WeakTensorKeyDictionary()  # kept outside the modules, which must st
 
 def speed_up(backbone: Any, precision: str) -> None:
     """Give oneDNN the layers that it computes faster. Their weights and names stay as they are."""
-    whole = precision == "bf16" or _MKL_LACKS_AVX512
-    part = backbone if whole else backbone.get_output_embeddings()
-    if part is not None:
-        for module in part.modules():
+    if precision == "bf16" or _MKL_LACKS_AVX512:
+        for module in backbone.modules():
             if type(module) in _REPLACED_BY:
                 module.__class__ = _REPLACED_BY[type(module)]
 
