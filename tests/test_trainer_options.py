@@ -404,3 +404,9 @@ def test_a_model_of_an_unusual_build_is_joined_or_refused(tmp_path, family):
     else:
         expected = by_hand(model, pairs(rows))
         assert_same_step(one_step(model, rows, tmp_path, 4), expected)
+
+
+def test_compute_loss_joins_the_rows_in_a_loop_of_one_s_own(tiny, tmp_path):
+    rows, model = made_up_rows(4), build(tiny["llama"], "lora")
+    loss = trainer_for(model, rows, tmp_path, 4).compute_loss(model, collator("right")(rows))
+    assert loss.item() == pytest.approx(by_hand(model, pairs(rows))[0], abs=1e-5)

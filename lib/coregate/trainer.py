@@ -8,7 +8,7 @@ This file needs nothing else of coregate, so you may copy it into your own proje
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ class CoReTrainer(Trainer):
             raise ValueError(f"sequence_size must be 1 or more, not {sequence_size!r}.")
         super().__init__(*args, **kwargs)
         self.sequence_size, self.sampler = int(sequence_size), sampler
+        self._is_joining = False
         _check_model(self.model)
         if self.sequence_size > 1:
             _check_joinable(self)
@@ -99,16 +100,29 @@ class CoReTrainer(Trainer):
 
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         """`Trainer`'s step, with the rows joined inside the decoder."""
-        if self.sequence_size == 1:
-            return super().training_step(model, inputs, *args, **kwargs)
+        # Logits at the unscored positions are needed only if other code than Trainer's reads them.
+        with_a_loss = {kind for kind in type(self).__mro__ if "compute_loss" in vars(kind)}
+        has_own_loss = with_a_loss != {CoReTrainer, Trainer} or self.compute_loss_func is not None
+        with self._joining(inputs, all_logits=has_own_loss) as rows:
+            return super().training_step(model, rows, *args, **kwargs)
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """`Trainer`'s loss. Called from a loop of your own, it joins the rows too."""
+        with self._joining(inputs, all_logits=True) as rows:
+            return super().compute_loss(model, rows, *args, **kwargs)
+
+    @contextmanager
+    def _joining(self, inputs: Any, all_logits: bool) -> Iterator[Any]:
+        """Within the block the model joins the rows that this yields, except in evaluation."""
+        if self.sequence_size == 1 or self._is_joining or not torch.is_grad_enabled():
+            yield inputs
+            return
         prompt = _prompt_length(self.model)
         is_token, labels = _tokens_and_labels(self._prepare_inputs(inputs), prompt)
         inputs = {**inputs, "attention_mask": is_token[:, prompt:].long()}
         inputs["labels"] = labels[:, prompt:]
 
-        # Logits at the unscored positions are needed only if other code than Trainer's reads them.
-        has_own_loss = type(self).compute_loss is not Trainer.compute_loss or self.compute_loss_func
-        scored = None if has_own_loss or self.args.n_gpu > 1 else labels[:, 1:] != UNSCORED
+        scored = None if all_logits or self.args.n_gpu > 1 else labels[:, 1:] != UNSCORED
         # A CPU pays for all padding, and a GPU for each pass. Processes must all take one pass.
         fill = 0.0 if self.args.world_size > 1 else 0.9 if is_token.is_cpu else 0.7
         joiner = _Joiner(self.sequence_size, _positions(self.model), fill, is_token, scored)
@@ -127,11 +141,14 @@ class CoReTrainer(Trainer):
                     hooks.enter_context(hook)
                 else:
                     inputs["labels"] = targets
-            loss = super().training_step(model, inputs, *args, **kwargs)
+            hooks.callback(setattr, self, "_is_joining", False)
+            self._is_joining = True
+            yield inputs
         if not joiner.passes:
-            raise ValueError(f"CoReTrainer cannot reach the decoder of {type(model).__name__}.")
+            raise ValueError(
+                f"CoReTrainer cannot reach the decoder of {type(self.model).__name__}."
+            )
         self._epochs.count.update(rows=len(labels), joined=sum(joiner.joined.values()))
-        return loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         """`Trainer`'s log, with the share of the rows that were joined."""
