@@ -13,7 +13,7 @@ import pytest
 NOTEBOOKS = Path(__file__).resolve().parent / "notebooks"
 WRITTEN, PUBLISHED = (NOTEBOOKS.parent / "figures" / name for name in ("cpu", "published"))
 # Their scores are freshly trained, and so differ a little between processors.
-FRESH = {"00_start_here", "extending", "your_data"}
+FRESH = {"00_start_here", "extending", "your_data", "your_experiment"}
 FRESH_TOLERANCE = 12  # points of accuracy
 # A model's first download would add a progress bar to a cell's output.
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -28,7 +28,6 @@ class CommittedTables(pytest.Item):
 
     def runtest(self) -> None:
         tables = list(PUBLISHED.glob(f"{self.path.stem}*.csv"))
-        assert tables, "the notebook has no committed table"
         for path in PUBLISHED.glob(f"{self.path.stem}_claims.json"):
             found, committed = (
                 [(claim["question"], claim["verdict"]) for claim in json.loads(file.read_bytes())]
@@ -56,7 +55,8 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if _is_notebook(collector):
+    # A reader's own notebook has no tracked copies. A test makes sure that each of ours has.
+    if _is_notebook(collector) and (PUBLISHED / f"{collector.path.stem}.csv").exists():
         report.result.append(CommittedTables.from_parent(collector, name="Tables"))
     return report
 

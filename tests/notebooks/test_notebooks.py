@@ -18,6 +18,7 @@ import papermill
 import pytest
 
 import publish
+from coregate.classifier.samplers import TrainingRows
 from coregate.experiments import Experiment, core
 from coregate.experiments.plan import Shape
 from coregate.runs import RunStore, making
@@ -104,7 +105,8 @@ def test_the_default_trains_nothing(notebook):
     if notebook.stem == "scorecard":  # its live cell sweeps four short runs into a temporary folder
         cells = [cell for cell in cells if "TemporaryDirectory" not in cell.source]
     printed = "".join(o.get("text", "") for cell in cells for o in cell.outputs)
-    assert set(re.findall(r"(\d+) to run", printed)) <= {"0"} or notebook.stem == "extending"
+    trains_a_toy = notebook.stem in ("extending", "your_experiment")
+    assert trains_a_toy or set(re.findall(r"(\d+) to run", printed)) <= {"0"}
 
 
 def test_an_evening_s_complete_cells_reach_table_1_and_the_readme(
@@ -202,7 +204,13 @@ def test_nbval_has_every_stored_output_to_compare(notebook):
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     exempt = [cell for cell in cells if "nbval" in str(cell.metadata) + cell.source.lower()]
     # These show freshly trained scores, which conftest.py compares within a tolerance.
-    assert not exempt or notebook.stem in ("00_start_here", "your_data", "extending")
+    assert not exempt or notebook.stem in (
+        "00_start_here",
+        "your_data",
+        "extending",
+        "your_experiment",
+    )
+    assert (ROOT / "figures" / "published" / f"{notebook.stem}.csv").exists()
 
 
 @each_notebook
@@ -284,3 +292,20 @@ def test_another_rank_of_lora_asks_for_new_runs(tmp_path):
     assert "24 recorded, 0 to run" in in_process(notebook, tmp_path, runs_dir=None)[0]
     _, (error,) = in_process(notebook, tmp_path, runs_dir=None, edit=lower_the_rank)
     assert "Cannot load e2e" in error
+
+
+def test_a_copy_of_your_experiment_pairs_by_label_under_its_own_name(tmp_path, on_tiny_models):
+    copy = tmp_path / "mine.ipynb"
+    original = (ROOT / "notebooks" / "your_experiment.ipynb").read_text()
+    copy.write_text(original.replace("your_experiment", "mine"))
+    seen = []
+    printed, errors = in_process(copy, tmp_path, edit=lambda _, namespace: seen.append(namespace))
+    assert not errors and "0 recorded, 6 to run" in printed
+    assert "same label" in (tmp_path / "figures" / "cpu" / "mine.tex").read_text()
+    assert "6 recorded, 0 to run" in in_process(copy, tmp_path)[0]
+
+    labels = np.array([0, 1] * 10 + [1])
+    rows = TrainingRows(labels, [""] * 21, None)
+    order = np.concatenate(list(seen[0]["same_label"](rows, 4, np.random.default_rng(0))))
+    assert sorted(order) == list(range(21))
+    assert (labels[order[0:20:2]] == labels[order[1:20:2]]).all()

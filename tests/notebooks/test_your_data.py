@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from contextlib import chdir
 
 import nbformat
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 from coregate import PromptClassifier, cli, read_table
-from support import ROOT, execute, in_process
+from support import ROOT, execute, in_process, run_cell
 
 YOUR_DATA = ROOT / "notebooks" / "your_data.ipynb"
 SAMPLE = ROOT / "lib" / "coregate" / "data" / "samples" / "messages.csv"
@@ -66,12 +67,13 @@ def test_the_recommended_model_labels_a_further_file_as_printed(tmp_path, on_tin
 
     # The stand-in has random weights, so a simple classifier wins.
     assert "Saved embeddings to" in printed and "predictions of embeddings" in printed
-    (command,) = re.findall(r"(?m)^coregate (predict .*)", printed)
+    ((program, command),) = re.findall(r"(?m)^(.*coregate'?) (predict .*)", printed)
+    assert shutil.which(tmp_path / shlex.split(program)[0])
     namespace = {}
     with chdir(tmp_path):
         cli.main(shlex.split(command))
         exec(printed.partition("Or in Python:")[2], namespace)
-    assert namespace["model"].kind == "embeddings"
+    assert namespace["classifier"].kind == "embeddings"
     (written,) = re.findall(r"predictions of embeddings to (.*)", printed)
     assert read_table(tmp_path / "labelled.csv") == read_table(tmp_path / written)
     assert read_table(tmp_path / "labelled.csv")[0]["prediction"] == "account"
@@ -125,3 +127,24 @@ def test_no_model_is_replaced_by_one_from_other_parameters(tmp_path, on_tiny_mod
     before, folder = first.read_bytes(), str(first.parents[1])
     _, (error,) = in_process(YOUR_DATA, tmp_path, **options, seeds=[5], output_dir=folder)
     assert "holds a model from another table or other" in error and first.read_bytes() == before
+
+
+@pytest.mark.parametrize("before", ["own_data.labelled(", "SCALES = ", "def final("])
+def test_a_parameter_that_changes_between_two_cells_is_never_ignored(
+    before, tmp_path, on_tiny_models
+):
+    def correct(cell, namespace):
+        if before in cell.source:
+            namespace["text_columns"] = ["message"]
+
+    _, (error,) = in_process(YOUR_DATA, tmp_path, profile="quick", folds=1, edit=correct)
+    assert "text_columns has changed" in error
+    assert not list(tmp_path.glob("figures/your_data/*/model/coregate.json"))
+
+
+def test_every_cell_can_be_run_twice(tmp_path, on_tiny_models):
+    tables = []
+    for edit in (lambda *_: None, lambda cell, namespace: run_cell(cell.source, namespace)):
+        assert not in_process(YOUR_DATA, tmp_path, profile="quick", folds=2, edit=edit)[1]
+        tables.append(pd.read_csv(tmp_path / "figures" / "quick" / "your_data.csv"))
+    pd.testing.assert_frame_equal(*tables)

@@ -1,5 +1,6 @@
 """Arms side by side: the join with the baseline and the paper, the sentences, and the files."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import asdict, replace
@@ -63,10 +64,32 @@ def test_two_arms_disagreements_are_listed_the_commonest_first():
     assert list(3 * rows["CoRe"]) == [2, 3, 1, 3]
 
 
-def test_the_latex_has_the_paper_s_layout_and_keeps_the_arms_names():
-    comparison = compare([*pairs("cb", 60, 20), *pairs("rte", 98, 10)])
+def test_the_paper_s_table_has_all_its_numbers_and_ours_beside_them():
+    table = compare([*pairs("sst2", 20, 60), *pairs("cb", 60, 20)]).paper_table()
+    core = table.loc["gpt2-xl", "P-tuning", "CoRe"]
+    assert list(core["CB"].index) == ["paper", "ours"] and core["CB", "paper"] == "81.79"
+    assert re.fullmatch(r"89\.5 \[\S+, \S+\], n = 3", core["CB", "ours"])
+    assert list(core["RTE"]) == ["72.13", "–"]
+    assert table.loc["gpt-j", "P-tuning", "CoRe"]["CB"].tolist() == ["96.43", "–"]
+    # A task that the paper lacks comes last, and borrows none of its numbers.
+    assert table.columns[-1] == ("SST-2", "ours") and ("SST-2", "paper") not in table
+    assert table.iloc[-1]["CB", "ours"] == "50.0, majority class"
+
+
+def test_a_printed_standard_deviation_stays_with_its_mean():
+    printed = report.printed_arms({"P-tuning": "baseline"}, "igate_table2", column="method")
+    runs = report.results(pairs("mrpc", 60, 20), ARMS)
+    comparison = report.compare(runs, ["task"], "baseline", printed=printed, metric="f1")
+    assert comparison.arms[0].paper == 80.35
+    column = comparison.paper_table("RoBERTa-large")["MRPC", "paper: RoBERTa-large"]
+    assert list(column) == ["80.35 ± 1.04", "–", "–"]
+
+
+def test_the_latex_is_the_table_on_screen():
+    comparison = compare(pairs("cb", 60, 20))
     latex = report.to_latex(comparison.paper_table())
-    assert r"arm & CB & RTE \\" in latex and r"CoRe & 89.5 & 94.5 \\" in latex
+    assert "variant & CB & CB & RTE & RTE" in latex and "& paper & ours & paper & ours" in latex
+    assert re.search(r"CoRe & 81.79 & 89.5 \S+ \S+ n = 3 & 72.13 & -- &", latex)
     assert "& baseline &" in report.to_latex(comparison.scores())
 
 
@@ -172,7 +195,6 @@ def test_arms_that_were_trained_in_two_precisions_are_said_to_be():
 
 
 def test_a_table_that_mixes_numbers_of_seeds_gives_each():
-    even = [*pairs("cb", 60, 20), *pairs("rte", 60, 20)]
-    assert compare(even).paper_table().dtypes.eq(float).all()
-    uneven = [run for run in even if run.data["name"] == "cb" or run.settings.seed == 0]
-    assert [cell[-7:] for cell in compare(uneven).paper_table().iloc[0]] == ["(n = 3)", "(n = 1)"]
+    uneven = [*pairs("cb", 60, 20), *pairs("rte", 60, 20)[::3]]
+    baseline = compare(uneven).paper_table().iloc[0]
+    assert baseline["CB", "ours"].endswith("n = 3") and baseline["RTE", "ours"] == "70.0, n = 1"

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coregate.data.catalog import base_name, task_title
+from coregate.data.catalog import base_name
 from coregate.report.effects import Arm, Effect, describe
 from coregate.report.metrics import METRIC_NAMES, by_row
+from coregate.report.printed import side_by_side
 from coregate.report.stats import pair_of, score, unit_of
-from coregate.report.tables import readable, varying_settings
+from coregate.report.tables import VALUES, readable, varying_settings
 from coregate.report.verdicts import MARGIN, Claim, as_text, learned, rule_scores
 
 Weights = Mapping[str, float]
@@ -31,6 +32,7 @@ class Comparison:
     by: list[str]
     metric: str
     margin: float
+    printed: pd.DataFrame
 
     @property
     def unit(self) -> str:
@@ -64,23 +66,9 @@ class Comparison:
             return pd.concat([arms, effects], ignore_index=True)
         return arms.merge(effects.drop(columns="effect"), how="left", on=[*self.by, "arm"])
 
-    def paper_table(self) -> pd.DataFrame:
-        """Mean scores as the papers print them: a row for each arm, a column for each task.
-
-        Unless all rest on equally many seeds or splits, each is text with its count.
-        """
-        scores: list[Any] = [ours.mean for ours in self.arm_table[self.metric]]
-        counts = self.arm_table[f"{self.unit}s"]
-        if counts.nunique() > 1:
-            scores = [f"{mean:.2f} (n = {n})" for mean, n in zip(scores, counts, strict=True)]
-        keys = [key for key in self.by if key != "task"]
-        means = self.arm_table.assign(
-            score=scores,
-            task=self.arm_table["task"].map(task_title),
-            setting=[describe(arm.cell, keys) for arm in self.arms],
-        )
-        rows = ["setting", "arm"] if means["setting"].nunique() > 1 else ["arm"]
-        return means.pivot_table("score", rows, "task", aggfunc="first", sort=False)
+    def paper_table(self, model: str = "") -> pd.DataFrame:
+        """The paper's table with our scores beside it. `model` names the paper's own."""
+        return side_by_side(self.runs, self.by, self.metric, self.printed, model)
 
     def claims(
         self,
@@ -274,6 +262,8 @@ def compare(
         margin: The size below which an effect counts as none.
     """
     runs = _one_configuration_each(runs, by)
+    if printed is None:
+        printed = pd.DataFrame(columns=["task", "arm", "value"])
     arms: list[Arm] = []
     found: list[Effect] = []
     for values, in_cell in runs.groupby(list(by), sort=False, dropna=False):
@@ -290,7 +280,7 @@ def compare(
             named[name] = Arm(cell, name, tuple(own["record"]), paper, is_learned, *scale)
         arms += named.values()
         found += _effects_of(named, baseline, favoured, effects)
-    return Comparison(runs, arms, found, list(by), metric, margin)
+    return Comparison(runs, arms, found, list(by), metric, margin, printed)
 
 
 def findings(comparison: Comparison) -> list[str]:
@@ -337,11 +327,9 @@ def _effects_of(
     ]
 
 
-def _printed_score(printed: pd.DataFrame | None, run: pd.Series) -> float:
+def _printed_score(printed: pd.DataFrame, run: pd.Series) -> float:
     """What the paper prints for this run's arm and cell, or NaN."""
-    if printed is None:
-        return math.nan
-    where = {key: run[key] for key in printed.columns.drop("value")}
+    where = {key: run[key] for key in printed.columns if key not in VALUES}
     where["task"] = base_name(run["task"])
     rows = printed[(printed[list(where)] == pd.Series(where, dtype=object)).all(axis="columns")]
     return float(rows["value"].mean())

@@ -22,6 +22,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # or the line break before it would take it for an option
     "*": "{*}",
     "−": "$-$",
+    "–": "--",
     "×": r"$\times$",
     "±": r"$\pm$",
     "†": r"\dag{}",
@@ -80,13 +81,14 @@ def to_latex(table: pd.DataFrame) -> str:
     def line(values: Any) -> str:
         return " & ".join(map(cell, values)) + r" \\"
 
+    headers = [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
     alignment = "".join("r" if all(map(is_number, table[name])) else "l" for name in table)
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs}.",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
-            line(str(name).replace("_", " ") for name in table),
+            *(line(str(name).replace("_", " ") for name in names) for names in headers),
             r"\midrule",
             *map(line, table.itertuples(index=False)),
             r"\bottomrule",

@@ -19,6 +19,7 @@ from coregate.runs.record import Record
 from coregate.utils.checks import one_of
 
 PROMPT_NAMES = {"p-tuning": "P-tuning", "softprompt": "Softprompt", "prefix": "Prefix"}
+VALUES = ("value", "std")  # of a printed table; its other columns say where they stand
 _PAPERS = Path(__file__).parent / "papers"
 # For each arm, by its name: the settings that make a run one of that arm.
 Arms = Mapping[str, Mapping[str, Any]]
@@ -176,7 +177,11 @@ def printed_arms(arms: Mapping[str, Any], *tables: str, column: str | None = Non
     """
     rows = pd.concat(map(published, tables), ignore_index=True)
     if "statistic" in rows:
-        rows = rows[rows["statistic"] == "mean"]
+        place = [key for key in rows if key not in ("statistic", "value")]
+        spreads = rows.loc[rows["statistic"] == "std", [*place, "value"]]
+        rows = rows[rows["statistic"] == "mean"].merge(
+            spreads.rename(columns={"value": "std"}), how="left"
+        )
     if column:
         names = rows.pop(column).map(dict(arms))
     else:
@@ -185,7 +190,7 @@ def printed_arms(arms: Mapping[str, Any], *tables: str, column: str | None = Non
             if settings.keys() <= set(rows):
                 names[(rows[list(settings)] == pd.Series(settings)).all(axis="columns")] = name
     rows = rows.rename(columns={"model": "paper_model", "method": "prompt"}).assign(arm=names)
-    return rows.filter(["paper_model", "task", "prompt", "arm", "value"]).dropna(subset="arm")
+    return rows.filter(["paper_model", "task", "prompt", "arm", *VALUES]).dropna(subset="arm")
 
 
 def readable(table: pd.DataFrame, decimals: int = 2) -> pd.DataFrame:

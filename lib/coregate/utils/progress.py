@@ -35,7 +35,9 @@ class Progress:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:  # a widget that is closed short of its end stays on the page, in red
+            self._bar.n = self.runs
         self._bar.close()
 
     def finished(self, runs: int, starting: str = "") -> None:
