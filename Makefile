@@ -16,7 +16,7 @@ SKIPPED := $(if $(filter paper,$(PROFILE)),speed)
 LONGEST := extending your_data
 FIGURES := $(LONGEST) $(filter-out $(LONGEST) $(SKIPPED),$(NOTEBOOKS))
 
-.PHONY: figures test test-full test-oldest test-gpu test-slurm setup lab notebooks study benchmark
+.PHONY: figures test test-full test-oldest test-gpu test-slurm setup lab notebooks study benchmark site
 
 # A few notebooks at a time, and then the scorecard.
 figures: $(READY)
@@ -78,6 +78,12 @@ study: $(READY)
 	mkdir -p figures/executed/$(PROFILE)
 	$(MAKE) --no-print-directory $(STUDY:%=figure-%) \
 		ARGS="-p executor local -p workers $(WORKERS) $(ARGS)"
+
+# The manual and the notebooks' stored outputs as a static site. It executes nothing.
+site: $(READY)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[site]"
+	$(BIN)/sphinx-build --fail-on-warning --quiet --conf-dir tools/site --doctree-dir build/doctrees . build/site
+	echo '<meta http-equiv="refresh" content="0; url=README.html">' > build/site/index.html
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

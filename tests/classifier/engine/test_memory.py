@@ -19,14 +19,14 @@ def run_out(monkeypatch):
     """Makes a pass fail, after its forward half, wherever `when(network, batch)` holds."""
 
     def install(when, error=torch.OutOfMemoryError):
-        def hidden(network, batch, *arguments, **options):
+        def failing(network, batch, *arguments, **options):
             found = whole(network, batch, *arguments, **options)
             if when(network, batch):
                 raise error()
             return found
 
-        whole = Network.hidden
-        monkeypatch.setattr(Network, "hidden", hidden)
+        whole = Network.run
+        monkeypatch.setattr(Network, "run", failing)
 
     return install
 
