@@ -68,7 +68,7 @@ def test_the_paper_s_table_has_all_its_numbers_and_ours_beside_them():
     table = compare([*pairs("sst2", 20, 60), *pairs("cb", 60, 20)]).paper_table()
     core = table.loc["gpt2-xl", "P-tuning", "CoRe"]
     assert list(core["CB"].index) == ["paper", "ours"] and core["CB", "paper"] == "81.79"
-    assert re.fullmatch(r"89\.5 \[\S+, \S+\], n = 3", core["CB", "ours"])
+    assert re.fullmatch(r"89\.5 \[\S+, \S+\], n=3", core["CB", "ours"])
     assert list(core["RTE"]) == ["72.13", "–"]
     assert table.loc["gpt-j", "P-tuning", "CoRe"]["CB"].tolist() == ["96.43", "–"]
     # A task that the paper lacks comes last, and borrows none of its numbers.
@@ -89,7 +89,7 @@ def test_the_latex_is_the_table_on_screen():
     comparison = compare(pairs("cb", 60, 20))
     latex = report.to_latex(comparison.paper_table())
     assert "variant & CB & CB & RTE & RTE" in latex and "& paper & ours & paper & ours" in latex
-    assert re.search(r"CoRe & 81.79 & 89.5 \S+ \S+ n = 3 & 72.13 & -- &", latex)
+    assert re.search(r"CoRe & 81.79 & 89.5 \S+ \S+ n=3 & 72.13 & -- &", latex)
     assert "& baseline &" in report.to_latex(comparison.scores())
 
 
@@ -197,4 +197,4 @@ def test_arms_that_were_trained_in_two_precisions_are_said_to_be():
 def test_a_table_that_mixes_numbers_of_seeds_gives_each():
     uneven = [*pairs("cb", 60, 20), *pairs("rte", 60, 20)[::3]]
     baseline = compare(uneven).paper_table().iloc[0]
-    assert baseline["CB", "ours"].endswith("n = 3") and baseline["RTE", "ours"] == "70.0, n = 1"
+    assert baseline["CB", "ours"].endswith("n=3") and baseline["RTE", "ours"] == "70.0, n=1"

@@ -40,7 +40,7 @@ def side_by_side(
         sides = columns.setdefault(base_name(first["task"]), {})
         setting = describe(first, settings)
         column = sides.setdefault(f"ours: {setting}" if setting else "ours", {})
-        column[rows[-1]] = f"{score(records, metric):.1f}, n = {len(set(map(unit_of, records)))}"
+        column[rows[-1]] = f"{score(records, metric):.1f}, n={len(set(map(unit_of, records)))}"
         if metric in ("accuracy", "f1"):  # a constant answer has no AUC
             rule, points = next(iter(rule_scores(records, metric).items()))
             column.setdefault(rules_row, f"{points:.1f}, {rule}")
