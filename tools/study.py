@@ -8,14 +8,10 @@ time: finished runs are kept, and the arms of a pair are trained one after the o
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
-import numpy as np
-
-from coregate import register, report
-from coregate.classifier.samplers import TrainingRows
+from coregate import report
 from coregate.data.splits import SPLIT_SEEDS
 from coregate.experiments import core_run, igate_run
 from coregate.runs import Curve, Executor, Run, RunStore, SimpleRules, sweep
@@ -24,39 +20,12 @@ GPT2, ROBERTA = "openai-community/gpt2", "FacebookAI/roberta-large"
 GATES = ["none", "trained"]
 
 
-def positions() -> Iterator[Run]:
-    """CoRe's controls: restarted positions, beside the recorded pairs."""
-    for seed in range(12, 36):
-        arm = {"sequence_size": 2, "context": "restarted"}
-        yield core_run("cpu", GPT2, "sst2", "p-tuning", seed=seed, **arm)
-
-
 def rates() -> Iterator[Run]:
     """CoRe's Tables 5 and 6: the paper's three rates for P-tuning, in both arms."""
     for seed, rate, size in product(range(36, 44), [2e-4, 4e-4, 8e-4], [1, 2]):
         arm = {"sequence_size": size, "learning_rate": rate}
         run = core_run("cpu", GPT2, "sst2", "p-tuning", seed=seed, **arm)
         yield replace(run, draw=replace(run.draw, dev_rows=128), curve=Curve(160))
-
-
-def pairs_by_label(rows: TrainingRows, size: int, rng: np.random.Generator, alike: bool) -> list:
-    """One epoch in which partners have the same label, or else different ones.
-
-    The two classes must be equally large, and even, as in a draw from SST-2.
-    """
-    by_class = np.array([rng.permutation(np.flatnonzero(rows.labels == y)) for y in (0, 1)])
-    pairs = by_class.reshape(-1, 2) if alike else by_class.T
-    order = rng.permuted(rng.permutation(pairs), axis=1).ravel()
-    return np.split(order, range(size, len(order), size))
-
-
-def partners() -> Iterator[Run]:
-    """CoRe's Table 4: partners of the same label, and of the other."""
-    register("sampler", "same-label")(partial(pairs_by_label, alike=True))
-    register("sampler", "other-label")(partial(pairs_by_label, alike=False))
-    for seed, sampling in product(range(12), ["same-label", "other-label"]):
-        arm = {"sequence_size": 2, "sampling": sampling}
-        yield core_run("cpu", GPT2, "sst2", "p-tuning", seed=seed, **arm)
 
 
 def inference() -> Iterator[Run]:
@@ -98,8 +67,7 @@ def patterns() -> Iterator[Run]:
 
 
 QUESTIONS = {
-    grid.__name__: grid
-    for grid in (positions, rates, partners, inference, other_methods, ablations, lengths, patterns)
+    grid.__name__: grid for grid in (rates, inference, other_methods, ablations, lengths, patterns)
 }
 
 

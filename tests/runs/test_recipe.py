@@ -13,6 +13,7 @@ from coregate.runs import Curve, Osgr, Run, RunStore
 from coregate.runs.jobs import RECIPE
 from coregate.utils.files import project_root
 from coregate.utils.metrics import classification_metrics
+from support import ROOT, in_process
 
 # Four steps on DistilGPT-2 under recipe 1. If they move, raise RECIPE or undo the change.
 LOSSES = {
@@ -88,7 +89,11 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
     assert {name: lookup("prompt", name).learning_rate for name in rates} == rates
 
 
-def test_every_committed_run_is_found_by_its_key_and_scores_as_stored():
+def test_every_committed_run_is_found_by_its_key_and_scores_as_stored(tmp_path):
+    # Its runs' keys hold the code of the samplers that this notebook registers.
+    assert not in_process(ROOT / "notebooks/beyond_partner_labels.ipynb", tmp_path, runs_dir=None)[
+        1
+    ]
     store = RunStore(project_root() / "figures" / "runs")
     runs = [r for r in store if r.kind == "run" and not r.data["name"].startswith("sample")]
     assert runs
