@@ -91,9 +91,8 @@ def test_the_defaults_that_keys_leave_out_are_pinned():
 
 def test_every_committed_run_is_found_by_its_key_and_scores_as_stored(tmp_path):
     # Its runs' keys hold the code of the samplers that this notebook registers.
-    assert not in_process(ROOT / "notebooks/beyond_partner_labels.ipynb", tmp_path, runs_dir=None)[
-        1
-    ]
+    notebook = ROOT / "notebooks" / "beyond_partner_labels.ipynb"
+    assert not in_process(notebook, tmp_path, runs_dir=None)[1]
     store = RunStore(project_root() / "figures" / "runs")
     runs = [r for r in store if r.kind == "run" and not r.data["name"].startswith("sample")]
     assert runs
