@@ -48,14 +48,15 @@ class Experiment(Grid):
         self.stop_if_dry_run(jobs)
         if self._missing(jobs):
             self.check_device()
-        options = {
-            "retrain": self._retrained(jobs),
-            "device": self.device,
-            "executor": self.executor,
-        }
-        # If a hub model moves on, our study stays readable. Records of the user's own do not.
-        options["any_commit"] = not self.models
-        return sweep(jobs, self.store, data_dir=self.data_dir, **options)
+        return sweep(
+            jobs,
+            self.store,
+            data_dir=self.data_dir,
+            retrain=self._retrained(jobs),
+            device=self.device,
+            executor=self.executor,
+            any_commit=not self.models,  # a notebook's own grid stays readable if a model moves on
+        )
 
     def stop_if_dry_run(self, jobs: Sequence[Job] = ()) -> None:
         """With `dry_run`, show what the jobs would cost, and end the notebook as a success."""
@@ -94,10 +95,10 @@ class Experiment(Grid):
         self._answer = lines or ["- These runs hold none of this notebook's comparisons."]
         display(Markdown("\n".join(self._answer)))
         if self.is_default:
-            claims = [own for own in listed if isinstance(own, report.Claim)]
+            name, claims = self.name, [own for own in listed if isinstance(own, report.Claim)]
             if self.profile == "cpu":
-                claims = [replace(own, primary=study.number_of(own, self.name)) for own in claims]
-            study.write_claims(claims, self.figures_dir / self.profile / f"{self.name}_claims.json")
+                claims = [replace(own, primary=study.number_of(own, name)) for own in claims]
+            study.write_claims(claims, self.figures_dir / self.profile / f"{name}_claims.json")
 
     def save(self, figure: Figure, table: Any, suffix: str = "", for_print: Any = None) -> None:
         """Show a figure, and write it as PDF and PNG, with its table as CSV and LaTeX.

@@ -99,7 +99,8 @@ def make(
             if settings.trains:
                 _train(model, job, task, advance, checkpoint_dir)
             record = _scored(replace(record, kind="run"), model, job, task)
-    commits = {name: hub_commit(name) for name in job.models() if hub_commit(name)}
+    commits = {name: hub_commit(name) for name in job.models()}
+    commits = {name: commit for name, commit in commits.items() if commit}
     record.provenance.update(
         key=key, commits=commits, seconds=round(time.perf_counter() - start, 1)
     )
